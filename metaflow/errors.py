@@ -1,0 +1,59 @@
+"""Errors, classed by who can fix them. Every message names the cause and the next step."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+class MetaflowError(Exception):
+    """The base of every error that metaflow raises on purpose."""
+
+
+class UsageError(MetaflowError):
+    """The user can fix it: a flag, a setting, a key, a model name or a file."""
+
+
+class ProviderError(MetaflowError):
+    """The provider is down or out of quota. The run stops, and can be resumed."""
+
+
+class LimitError(MetaflowError):
+    """A budget or the time limit ran out. The run stops, and can be resumed with a higher one."""
+
+
+class StoreError(MetaflowError):
+    """The store cannot be read or written."""
+
+
+class ScriptError(MetaflowError):
+    """The script's fault, and the only kind of error that the architect is asked to repair."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: str = "Error",
+        line: int | None = None,
+        traceback: str = "",
+        details: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(f"line {line}: {message}" if line else message)
+        self.message = message
+        """What went wrong, without the line: `KeyError: 'id'`."""
+        self.kind = kind
+        """The exception's class name, or Refused, NoResult, Deadlock, CpuLimit, MemoryLimit, OutputLimit, Protocol."""
+        self.line = line
+        self.traceback = traceback
+        """The script's own frames and source lines."""
+        self.details = details or {}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that the checks found in a script before it ran."""
+
+    line: int | None
+    severity: Literal["error", "warning"]
+    message: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}" if self.line else self.message

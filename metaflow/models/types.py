@@ -1,0 +1,88 @@
+"""What the engine needs of a model, whoever serves it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from metaflow.usage import Usage
+from metaflow_sandbox.jsonschema import Schema
+
+Json = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Request:
+    """One turn."""
+
+    messages: list[Json]
+    """In chat completions form. An assistant message is an earlier `Reply.message`, or plain text."""
+    schema: Schema | None = None
+    """The shape of the final answer. While tools may be called, it is described and not enforced."""
+    tools: Sequence[Json] = ()
+    """Each `{name, description, parameters}`. Names are ours, such as `git.git_log`, not yet fitted to the wire."""
+    final: bool = False
+    """No more tool calls: the answer is wanted now, constrained by `schema`."""
+    max_tokens: int | None = None
+    temperature: float | None = None
+    sample: int = 0
+    """This request's place among identical ones, so that invented answers can differ and still repeat."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """What came back, unchecked. A failure that is this one request's own is a reply too, with `error` set."""
+
+    text: str
+    """With reasoning removed, and with any wrapper that the provider needed around the schema taken off."""
+    finish_reason: str
+    usage: Usage
+    tool_calls: Sequence[Json] = ()
+    """Each `{id, name, arguments}`, or `{id, name, error}` where the arguments were not a JSON object."""
+    message: Json | None = None
+    """With tool calls: the assistant message to send back, with the provider's own fields."""
+    error: tuple[Literal["refusal", "overflow", "rejected"], str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Watcher:
+    """Hears a reply as it is written. Without one, nothing is streamed."""
+
+    delta: Callable[[str], None]
+    retry: Callable[[str], None]
+    """The deltas so far are void, for the reason given."""
+
+
+class Model(ABC):
+    name: str
+    """PROVIDER/NAME. It is part of the journal key."""
+    embedded: bool = False
+    default_max_tokens: int | None = None
+    """The cap on a reply when a request names none, where one is needed."""
+
+    @abstractmethod
+    async def complete(self, request: Request, watcher: Watcher | None = None) -> Reply:
+        """Ask, with retries. Raises UsageError for a wrong key or model, and ProviderError once retries run out."""
+
+    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
+        """US dollars, or None if the price is not known."""
+        return None
+
+    def context_window(self) -> int | None:
+        return None
+
+    def input_bound(self, request: Request) -> int:
+        """A number of input tokens that `request` cannot exceed: no token is shorter than a byte."""
+        import json
+
+        size = len(json.dumps([request.messages, list(request.tools)], ensure_ascii=False).encode(errors="replace"))
+        # A schema can travel twice, in the prompt and as the response format. Templates add their own text.
+        return (
+            size + 2 * len(request.schema.text.encode() if request.schema else b"") + (1024 if request.tools else 128)
+        )
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Do any slow set-up, such as a download, ahead of the first call and outside its deadline."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Let go of connections."""

@@ -1,0 +1,5 @@
+"""Settings: what they are, and where they come from."""
+
+from metaflow.settings.schema import TIERS, Endpoint, Price, Settings
+
+__all__ = ["TIERS", "Endpoint", "Price", "Settings"]

@@ -1,0 +1,1 @@
+"""Prompt texts, the fallback and the built-in workflows, as files."""

@@ -1,0 +1,47 @@
+"""The one JSON Schema check, used on both sides of the pipe: no remote `$ref`s, no backtracking regex."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+_MAX_COMPLAINTS = 5
+_MAX_MESSAGE = 300
+
+
+class Schema:
+    """A compiled schema. Raises ValueError if `text` is not a usable one."""
+
+    def __init__(self, text: str) -> None:
+        import jsonschema_rs
+
+        self.text = text
+        self.json: dict[str, Any] = json.loads(text)
+        if not isinstance(self.json, dict):
+            raise ValueError('a JSON Schema must be an object, such as {"type": "string"}')
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                self.json, validate_formats=True, offline=True, pattern_options=jsonschema_rs.RegexOptions()
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            reason = str(error).partition("\n")[0]
+            hint = " (patterns cannot use lookaround or backreferences)" if "regex" in reason else ""
+            raise ValueError(f"not a usable JSON Schema: {reason}{hint}") from None
+
+    def complaint(self, data: Any) -> str | None:
+        """What is wrong with `data`, naming the fields, or None if it fits."""
+        try:
+            if self._validator.is_valid(data):
+                return None
+            errors = zip(range(_MAX_COMPLAINTS), self._validator.iter_errors(data), strict=False)
+            return "; ".join(_describe(error.instance_path, error.message) for _, error in errors)
+        except ValueError as error:  # a lone surrogate, or nesting without end
+            return f"value: {error}"
+
+
+def _describe(path: list[str | int], message: str) -> str:
+    if len(message) > _MAX_MESSAGE:  # the value comes first and the reason last
+        message = f"{message[: _MAX_MESSAGE // 3]} … {message[-2 * _MAX_MESSAGE // 3 :]}"
+    return f"{'.'.join(map(str, path)) or 'value'}: {message}"
+
+
+compile_schema = lru_cache(maxsize=512)(Schema)

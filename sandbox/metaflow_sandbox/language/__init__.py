@@ -1,0 +1,1 @@
+"""The names that scripts use, written once over `runtime.Runtime` for scripts and trusted programs alike."""

@@ -1,0 +1,57 @@
+"""What `agent()` and its kin give back: a coroutine that says so when it is used without `await`."""
+
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, NoReturn, TypeVar
+
+from metaflow_sandbox.language.runtime import current_line
+
+T = TypeVar("T")
+
+
+class Call(Coroutine[Any, Any, T]):
+    """Does nothing until awaited. `start` gets the line of the call, which is long gone from the stack by then."""
+
+    __slots__ = ("_line", "_name", "_running", "_start")
+
+    def __init__(self, name: str, start: Callable[[int | None], Coroutine[Any, Any, T]]) -> None:
+        self._name, self._start, self._line = name, start, current_line()
+        self._running: Coroutine[Any, Any, T] | None = None
+
+    def _coroutine(self) -> Coroutine[Any, Any, T]:
+        if self._running is None:
+            self._running = self._start(self._line)
+        return self._running
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._coroutine().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine().send(value)
+
+    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+        return self._coroutine().throw(*error)
+
+    def close(self) -> None:
+        if self._running is not None:
+            self._running.close()
+
+    def _complaint(self) -> str:
+        where = f" on line {self._line}" if self._line else ""
+        return f"the {self._name}() call{where} was never awaited: write `await {self._name}(...)`"
+
+    def _misused(self, *_: object) -> NoReturn:
+        raise NotAwaited(self._complaint(), self._line)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(self._complaint())
+
+    __str__ = __repr__ = __format__ = __bool__ = __len__ = __getitem__ = __contains__ = _misused
+    __add__ = __radd__ = __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = _misused
+
+
+class NotAwaited(TypeError):
+    """A call's result was used before `await`. `line` is the line of the call."""
+
+    def __init__(self, message: str, line: int | None) -> None:
+        super().__init__(message)
+        self.line = line

@@ -1,0 +1,109 @@
+"""`parallel` and `pipeline`: a few workers draw from one list, so 100,000 items need no 100,000 tasks."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from metaflow_sandbox.language.call import Call
+from metaflow_sandbox.language.errors import StepError
+from metaflow_sandbox.language.runtime import ITEM, Step
+from metaflow_sandbox.language.text import require_positive
+
+
+def parallel(tasks: Iterable[Any], *, limit: int | None = None, return_exceptions: bool = False) -> Call[Any]:
+    """Run awaitables or zero-argument callables at once. An iterable gives a list in order; a dict gives a dict."""
+    if isinstance(tasks, str) or inspect.isawaitable(tasks) or not isinstance(tasks, Iterable):
+        raise TypeError("parallel() takes one list or dict of calls: write parallel([agent(...), agent(...)])")
+    keys = list(tasks) if isinstance(tasks, Mapping) else None
+    work = list(tasks.values() if isinstance(tasks, Mapping) else tasks)
+    for task in work:
+        if not (callable(task) or inspect.isawaitable(task)):
+            raise TypeError(
+                f"parallel() takes calls that have not run yet, and got a {type(task).__name__}: "
+                "leave out the `await` inside the list"
+            )
+    group = _Group("parallel", work, keys, limit, return_exceptions)
+    return Call("parallel", lambda line: group.run(lambda task: resolve(task() if callable(task) else task), line))
+
+
+def pipeline(
+    items: Iterable[Any], *stages: Callable[..., Any], limit: int | None = None, return_exceptions: bool = False
+) -> Call[list[Any]]:
+    """Send each item through the stages, with no barrier between them."""
+    if not stages or not all(map(callable, stages)):
+        raise TypeError("pipeline() takes the items and then functions: write pipeline(items, lambda x: agent(...))")
+    plan = [(stage, _takes_item(stage)) for stage in stages]
+    group = _Group("pipeline", list(items), None, limit, return_exceptions)
+
+    async def through(item: Any) -> Any:
+        value = item
+        for stage, takes_item in plan:
+            if group.error is not None:
+                break
+            value = await resolve(stage(value, item) if takes_item else stage(value))
+        return value
+
+    return Call("pipeline", lambda line: group.run(through, line))
+
+
+async def resolve(value: Any) -> Any:
+    """What a plain or an async function gave, awaited if it needs to be."""
+    while inspect.isawaitable(value):
+        value = await value
+    return value
+
+
+def _takes_item(stage: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(stage).parameters.values()
+    except ValueError:  # a builtin such as int or str
+        return False
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) >= 2
+
+
+class _Group:
+    def __init__(self, kind: str, work: list[Any], keys: list[Any] | None, limit: int | None, tolerant: bool) -> None:
+        if limit is not None:
+            require_positive("limit", limit)
+        self.kind, self.work, self.keys, self.limit, self.tolerant = kind, work, keys, limit, tolerant
+        self.results: list[Any] = [None] * len(work)
+        self.waiting = iter(range(len(work)))
+        self.error: BaseException | None = None
+
+    async def run(self, start: Callable[[Any], Awaitable[Any]], line: int | None) -> Any:
+        with Step(self.kind, None, line) as step:
+            width = min(len(self.work), self.limit or step.runtime.width, step.runtime.width)
+            try:
+                await asyncio.gather(*(self._worker(start, line) for _ in range(width)))
+            finally:
+                for index in self.waiting:
+                    if inspect.iscoroutine(self.work[index]):
+                        self.work[index].close()
+        # Raised outside the step, so that a script's own StepError does not count as the group's failure.
+        if self.error is not None:
+            raise self.error
+        return self.results if self.keys is None else dict(zip(self.keys, self.results, strict=True))
+
+    async def _worker(self, start: Callable[[Any], Awaitable[Any]], line: int | None) -> None:
+        while self.error is None and (index := next(self.waiting, None)) is not None:
+            ITEM.set(f"item {index + 1} of {len(self.work)}" if self.keys is None else f"item {self.keys[index]!r}")
+            task, self.work[index] = self.work[index], None
+            try:
+                self.results[index] = await start(task)
+            except Exception as error:
+                if self.tolerant and isinstance(error, StepError):
+                    self.results[index] = _listed(error, line)
+                elif self.error is None:
+                    self.error = error
+
+
+def _listed(error: StepError, line: int | None) -> StepError:
+    """A failed `validate`, or the script's own StepError, has no step yet; it must not pass unlisted."""
+    if error._on_dismiss is None:
+        try:
+            with Step("check", None, line):
+                raise error
+        except StepError:
+            pass
+    return error

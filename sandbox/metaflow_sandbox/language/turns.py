@@ -1,0 +1,95 @@
+"""The one agent loop: ask, run the tools that the model calls, check the reply, ask again with the complaint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from metaflow_sandbox.language.errors import SchemaError, StepError
+from metaflow_sandbox.language.runtime import Json, Step
+from metaflow_sandbox.language.schemas import Shape
+from metaflow_sandbox.language.tools import Tool, answer_calls
+
+REASKS = 2
+_HOPELESS = ("refusal", "overflow", "rejected")
+
+
+@dataclass(slots=True)
+class Conversation:
+    """What one agent call sends. `messages` grows as the loop goes on."""
+
+    messages: list[Json]
+    model: str
+    shape: Shape | None = None
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    max_tokens: int | None = None
+    temperature: float | None = None
+    max_steps: int = 10
+    final: bool = False
+    """The tools have had their turn: what is asked for now is the answer alone, constrained by its schema."""
+
+    def effect(self) -> Json:
+        effect = {
+            "kind": "model",
+            "model": self.model,
+            "messages": list(self.messages),
+            "schema": self.shape and self.shape.text,
+            "tools": [tool.spec for tool in self.tools.values()] or None,
+            "final": self.final or None,
+            "max_tokens": self.max_tokens,
+            "temperature": self.temperature,
+        }
+        return {name: value for name, value in effect.items() if value is not None}
+
+
+async def converse(step: Step, talk: Conversation) -> Any:
+    """Go on until the model gives an acceptable answer, and give that."""
+    reasks = tool_turns = 0
+    while True:
+        answer = await step.perform(talk.effect())
+        if calls := answer.get("tool_calls"):
+            tool_turns += 1
+            if tool_turns >= talk.max_steps:
+                raise StepError(f"the model was still calling tools after max_steps={talk.max_steps} turns")
+            talk.messages += [answer["message"], *await answer_calls(calls, talk.tools, step.line)]
+            continue
+        problem = answer.get("problem")
+        if problem is None:
+            try:
+                return talk.shape.typed(answer["value"]) if talk.shape else answer["text"]
+            except SchemaError as error:
+                problem = {"kind": "schema", "message": str(error)}
+        if problem["kind"] in _HOPELESS:
+            raise StepError(problem["message"])
+        if talk.tools and talk.shape and not talk.final and problem["kind"] == "schema":
+            talk.final = True  # that turn was not constrained, so it costs no re-ask
+        elif (reasks := reasks + 1) > REASKS:
+            raise SchemaError(f"{problem['message']} (asked {reasks} times)")
+        step.note("step-retry", reason=problem["message"])
+        _complain(talk, answer, problem)
+
+
+def _complain(talk: Conversation, answer: Json, problem: Json) -> None:
+    if problem["kind"] == "truncated":
+        talk.max_tokens = 2 * answer["room"]
+        _remind(talk, "Your last reply was cut off at the token limit. Give a complete reply, and keep it short.")
+    elif problem["kind"] == "empty":
+        _remind(talk, "Your last reply was empty. Give your answer now.")
+    else:
+        complaint = (
+            f"That reply does not fit the schema: {problem['message']}\nReply again with only the corrected JSON."
+        )
+        talk.messages += [{"role": "assistant", "content": answer["text"]}, {"role": "user", "content": complaint}]
+
+
+def _remind(talk: Conversation, reminder: str) -> None:
+    """Some chat templates refuse two user messages in a row, so a reminder joins the last one."""
+    last = talk.messages[-1]
+    if last["role"] != "user":
+        talk.messages.append({"role": "user", "content": reminder})
+    elif not last["content"].endswith(reminder):
+        talk.messages[-1] = {"role": "user", "content": f"{last['content']}\n\n{reminder}"}
+
+
+def opening(system: str | None, prompt: str, history: Sequence[Json] = ()) -> list[Json]:
+    first = [{"role": "system", "content": system}] if system else []
+    return [*first, *history, {"role": "user", "content": prompt}]

@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's keys, settings or store."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("METAFLOW_", "OPENAI_", "AZURE_", "OTEL_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("METAFLOW_STORE", str(tmp_path / "store" / "runs.db"))
+    monkeypatch.setenv("METAFLOW_CONFIG_DIR", str(tmp_path / "config"))
+    monkeypatch.chdir(tmp_path)

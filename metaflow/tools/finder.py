@@ -1,0 +1,102 @@
+"""`list_files` and `search_files`. Both run in a thread, and stop when their call is cancelled."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from anyio.from_thread import check_cancelled
+
+from metaflow.data import decode, is_binary, walk
+from metaflow.errors import UsageError
+from metaflow.tools.contents import DOCUMENTS
+from metaflow.tools.paths import Folders
+from metaflow.tools.results import clipped
+from metaflow.tools.tool import Json, ToolFailure
+
+_WINDOW, _OVERLAP = 4000, 400
+"""A longer line is searched in pieces, since the matcher holds the interpreter's lock while it runs."""
+_SHOWN = 400
+
+
+class Finder:
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+
+    def places(self, path: str) -> list[Path]:
+        """Where to look. `.` means all that is granted, so that a model can find its way from there."""
+        return self._folders.readable if PurePath(path) == PurePath() else [self._folders.resolve(path)]
+
+    def list_files(self, path: str = ".", glob: str = "") -> list[str]:
+        return list(self._files(path, glob))
+
+    def search_files(self, pattern: str, path: str = ".", glob: str = "", limit: int = 100) -> Json:
+        matches_text = _matcher(pattern)
+        matches: list[Json] = []
+        skipped = []
+        for name, real in self._files(path, glob).items():
+            try:
+                lines = self._lines(real)
+            except (ToolFailure, UsageError):
+                skipped.append(name)
+                continue
+            for number, line in enumerate(lines, 1):
+                if (text := _found(line.removesuffix("\r"), matches_text)) is not None:
+                    if len(matches) == limit:
+                        return {"matches": matches, "more": True, "skipped": skipped}
+                    matches.append({"path": name, "line": number, "text": text})
+        return {"matches": matches, "more": False, "skipped": skipped}
+
+    def _lines(self, real: Path) -> list[str]:
+        if real.suffix.lower() in DOCUMENTS:
+            raise ToolFailure("only read_file reads documents")
+        data = self._folders.read(real)
+        return [] if not data or is_binary(data) else decode(data)[0].removesuffix("\n").split("\n")
+
+    def _files(self, path: str, glob: str) -> dict[str, Path]:
+        found = {}
+        for place in self.places(path):
+            for file in self._under(place, glob):
+                check_cancelled()
+                name = self._folders.name(file)
+                with suppress(ToolFailure, UnicodeError):  # what cannot be read, or spelt in JSON, is not listed
+                    name.encode()
+                    found[name] = self._folders.resolve(name)
+        return dict(sorted(found.items()))
+
+    def _under(self, place: Path, glob: str) -> Iterator[Path]:
+        from pathspec import GitIgnoreSpec
+
+        if not place.exists():
+            raise ToolFailure(f"{self._folders.name(place)}: there is no such file or folder")
+        try:
+            wanted = GitIgnoreSpec.from_lines([glob.removeprefix("./") or "*"])
+            for file in walk(place) if place.is_dir() else [place]:
+                # A model may write the glob from the working folder or from `path`.
+                if wanted.match_file(file.relative_to(place)) or wanted.match_file(self._folders.name(file)):
+                    yield file
+        except (UsageError, ValueError) as error:
+            raise ToolFailure(str(error)) from None
+
+
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """Rust's regex engine, which takes linear time. Python's own can be hung, and cannot be interrupted."""
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python
+    except SchemaError as error:
+        reason = str(error).rpartition("rror: ")[2].strip()
+        raise ToolFailure(f"bad pattern: {reason}. Put \\ before a literal ( [ {{ . * + or ?") from None
+
+
+def _found(line: str, matches: Callable[[str], bool]) -> str | None:
+    check_cancelled()
+    if len(line) <= _WINDOW:
+        return clipped(line, _SHOWN) if matches(line) else None
+    for start in range(0, len(line), _WINDOW - _OVERLAP):
+        check_cancelled()
+        # A line end at each cut, which `.` does not match, keeps ^ and $ from matching there.
+        piece = ("\n" if start else "") + line[start : start + _WINDOW] + ("\n" if start + _WINDOW < len(line) else "")
+        if matches(piece):
+            return clipped(line, _SHOWN)
+    return None

@@ -1,0 +1,56 @@
+"""Files that no grant reaches: reading them would leak keys, or writing them would gain more than the grant."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import metaflow_sandbox
+from metaflow.settings import Settings
+
+# Matched without regard to case, as macOS opens files.
+_SECRET = re.compile(
+    r"\.env(?!\.(example|sample|template|dist)$)([._-].*)?|.*\.env|\.envrc|metaflow\.toml|\.mcp\.json"
+    r"|\.git|\.hg|\.svn|\.git-credentials|[._]netrc|\.npmrc|\.pypirc|\.pgpass|\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.docker"
+    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(pem|key|p12|pfx)",
+    re.IGNORECASE | re.DOTALL,
+)
+_RUN_BY_OTHERS = re.compile(
+    r"\.(bash|zsh)rc|\.(bash_|z)?(profile|login|logout)|\.zshenv|\.gitconfig|\.venv|\.husky|\.vscode", re.IGNORECASE
+)
+_HOLDS_SECRETS = "it may hold keys or settings"
+_GAINS_MORE = "other programs run what is written there"
+
+
+class Protected:
+    def __init__(self, settings: Settings) -> None:
+        self._private = _folded(_own_files(settings))
+        code = [Path(__file__).parents[1], Path(metaflow_sandbox.__file__).parent]
+        self._code = _folded([*code, Path(sys.prefix)] if sys.prefix != sys.base_prefix else code)
+
+    def reason(self, real: Path, parts: Iterable[str], *, write: bool) -> str | None:
+        """Why this file is off limits, if it is."""
+        folded = f"{real}/".casefold()
+        if folded.startswith(self._private):
+            return "it holds metaflow's own settings or runs"
+        for part in parts:
+            if _SECRET.fullmatch(part):
+                return _HOLDS_SECRETS
+            if write and _RUN_BY_OTHERS.fullmatch(part):
+                return _GAINS_MORE
+        return "it is part of the running metaflow" if write and folded.startswith(self._code) else None
+
+
+def _own_files(settings: Settings) -> Iterator[Path]:
+    # The first two have protected names, but may be links to files that do not.
+    for file in (".env", "metaflow.toml", *settings.mcp):
+        yield Path(settings.folder, os.path.expanduser(file))  # noqa: PTH111
+    if settings.store and "://" not in settings.store:
+        store = os.path.realpath(os.path.expanduser(settings.store))  # noqa: PTH111
+        for suffix in ("", "-wal", "-shm", "-journal"):
+            yield Path(store + suffix)
+
+
+def _folded(paths: Iterable[Path]) -> tuple[str, ...]:
+    return tuple(f"{os.path.realpath(path)}/".casefold() for path in paths)

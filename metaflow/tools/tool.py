@@ -1,0 +1,85 @@
+"""What a tool is, and the two ways in which a call of it can go wrong."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from metaflow.errors import MetaflowError, UsageError
+from metaflow_sandbox.jsonschema import Schema, compile_schema
+
+Json = dict[str, Any]
+
+
+class ToolFailure(MetaflowError):
+    """The call did not work, and that is known. The message is for the model or the script."""
+
+
+class OutcomeUnknown(ToolFailure):
+    """The call had started when its deadline passed or its server died, so it may have acted."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Json
+    returns: Json
+    """The JSON Schema of the result."""
+    acts: bool
+    """True unless the tool is known to be read-only."""
+    origin: str
+    """The flag or setting that granted it."""
+    run: Callable[[Json, Mapping[str, Any]], Awaitable[Any]] = field(repr=False)
+    """Takes the arguments and the request context. Only the toolbox calls it."""
+    guard: Callable[[Json], object] | None = field(default=None, repr=False)
+    """Raises ToolFailure for arguments that the schema allows and the grant does not."""
+    preview: Callable[[Json], str] | None = field(default=None, repr=False)
+    keeps_deadline: bool = False
+    """True if `run` stops itself at the deadline, in order to say how far it got."""
+
+    @property
+    def spec(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+
+def require_name(name: str, origin: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", name):
+        raise UsageError(f"{origin}: {name!r} cannot name a tool. Use up to 64 of A-Z, a-z, 0-9, _ and -.")
+
+
+def record(required: Json, optional: Json | None = None) -> Json:
+    """The schema of an object with these properties and no others."""
+    properties = required | (optional or {})
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
+def string(description: str, **rules: Any) -> Json:
+    return {"type": "string", "description": description, **rules}
+
+
+def compiled(schema: Json) -> Schema:
+    return compile_schema(json.dumps(schema, ensure_ascii=False))
+
+
+def without(keyword: str, schema: Any) -> Any:
+    """`schema` less a keyword whose value is text. A property of that name has a schema for its value, and stays."""
+    if isinstance(schema, list):
+        return [without(keyword, each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: without(keyword, value) for key, value in schema.items() if key != keyword or not isinstance(value, str)
+    }
+
+
+def usable(schema: Json, otherwise: Json) -> Json:
+    """As much of someone else's schema as can be checked here. Its owner still checks the rest."""
+    for candidate in (schema, without("pattern", without("$schema", schema))):
+        try:
+            compiled(candidate)
+        except ValueError:
+            continue
+        return dict(candidate)
+    return otherwise

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
+from metaflow.errors import ProviderError
 from metaflow.usage import Usage
 from metaflow_sandbox.jsonschema import Schema
 
@@ -51,6 +52,25 @@ class Watcher:
     delta: Callable[[str], None]
     retry: Callable[[str], None]
     """The deltas so far are void, for the reason given."""
+
+
+class Notify(Protocol):
+    """Tells the person something. `progress` runs from 0 to 1 over a download or a load."""
+
+    def __call__(self, text: str, progress: float | None = None, /) -> None: ...
+
+
+class RateLimit(Protocol):
+    async def wait(self) -> None:
+        """Return when one more request may leave, and count it."""
+
+
+class GaveUp(ProviderError):
+    """A call failed for good. `usage` holds the tokens that its tries were reported to have taken."""
+
+    def __init__(self, message: str, usage: Usage | None = None) -> None:
+        super().__init__(message)
+        self.usage = usage or Usage()
 
 
 class Model(ABC):

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from metaflow.models.types import Model
 
 TIERS = ("small", "medium", "big")
+DEFAULT_REPAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,13 @@ class Settings:
     store: str | None = None
     folder: str = "."
     """The working folder, to which grants and saved workflows are relative."""
+    config: str | None = None
+    env_file: str | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables in force, keys among them. Nothing else reads a key from os.environ. Never stored."""
     origins: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Where each setting and variable that is not a default came from."""
+    untrusted: frozenset[str] = field(default=frozenset(), repr=False)
+    """Those of them that came from a file that merely lies in the working folder."""
     notices: Sequence[str] = ()
     """What the person should hear about how these settings were found."""

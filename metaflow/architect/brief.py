@@ -1,0 +1,45 @@
+"""What the architect is told."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+
+class GrantedTool(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def parameters(self) -> Mapping[str, Any]: ...
+    @property
+    def returns(self) -> Any: ...
+    @property
+    def acts(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Brief:
+    """The job. It holds no limit, date or path, so the same job gives the same request and `--reuse` finds it."""
+
+    goal: str
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    """All the values, before `--first`."""
+    models: Sequence[str] = ("small", "medium", "big")
+    tools: Sequence[GrantedTool] = ()
+    workflows: Mapping[str, str] = field(default_factory=dict)
+    """The names that `workflow()` may call, with a paragraph on each."""
+    schema: dict[str, Any] | None = None
+    """The user's JSON Schema for the result. It outranks `wants`."""
+    wants: Literal["table", "text", "files"] | None = None
+    writes: Literal["script", "plan"] = "script"
+
+
+@dataclass(frozen=True)
+class Setback:
+    """Why a script was sent back."""
+
+    source: str
+    """The script in question, or "" when the architect's reply held none."""
+    kind: Literal["findings", "fault", "remark", "repeat"]
+    text: str

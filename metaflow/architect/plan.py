@@ -1,0 +1,94 @@
+"""The request to a small architect, which fills in a JSON plan under constrained decoding.
+
+A small model gets each choice wrong some of the time, so the plan has only the fields that the brief leaves open:
+what `--schema`, the output's format and the inputs' kinds already settle is not asked.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from metaflow.architect import texts
+from metaflow.architect.brief import Brief, Setback
+from metaflow.architect.request import open_problems
+from metaflow.architect.shapes import listed, sources
+from metaflow_sandbox.language.text import clip
+from metaflow_sandbox.language.values import with_context
+
+Json = dict[str, Any]
+
+_MAX_STEPS = 6
+_MAX_TOOLS = 12
+"""The most tools that are described. A plan can name any."""
+_GOAL_TOKENS = 1000
+
+
+def plan_request(brief: Brief, setbacks: Sequence[Setback]) -> Json:
+    """The arguments for `agent()`."""
+    words, schema = texts.table("architect/plan.toml"), plan_schema(brief)
+    fields = schema["properties"]
+    family = words["items" if "each" in fields else "steps"]
+    rules = " ".join([family["system"], *(family[name] for name in fields if name in family)])
+    examples = [_example(example, fields) for example in family["examples"]]
+    parts = [*_tools(brief, words), *_problem(setbacks, words), _question(brief, setbacks, words)]
+    return {
+        "system": rules,
+        "prompt": "\n\n".join([*examples, *parts]),
+        "schema": schema,
+        # The likeliest plan first. Asked the same way again, a small model would repeat it whatever it was told.
+        "temperature": min(0.4 * sum(each.kind != "remark" for each in setbacks), 1.0),
+    }
+
+
+def plan_schema(brief: Brief) -> Json:
+    found = sources(brief)
+    tools = {"tools": _list({"enum": sorted(tool.name for tool in brief.tools)}, 0, 3)} if brief.tools else {}
+    step = _record({"name": _text(24), "needs": _list(_text(24), 0, _MAX_STEPS - 1), "task": _text(240), **tools})
+    column = _record({"name": _text(24), "choices": _list(_text(24), 0, 8)})
+    wants = "schema" if brief.schema is not None else brief.wants
+    if not found:
+        columns = {"columns": _list(column, 1, 5)} if wants == "table" else {}
+        return _record({"steps": _list(step, 1, _MAX_STEPS), **columns})
+    fields = {"input": {"enum": [each.name for each in found]}} if len(found) > 1 else {}
+    fields |= {"each": _text(240), **tools}
+    if wants == "table" or (wants is None and found[0].kind in ("table", "list")):
+        fields["columns"] = _list(column, 1, 5)
+    if wants in (None, "text") or (wants == "schema" and listed(brief.schema) is None):
+        fields["steps"] = _list(step, 0, _MAX_STEPS - 2)
+    return _record(fields)
+
+
+def _record(fields: Json) -> Json:
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def _list(item: Json, least: int, most: int) -> Json:
+    return {"type": "array", "items": item, **({"minItems": least} if least else {}), "maxItems": most}
+
+
+def _text(longest: int) -> Json:
+    return {"type": "string", "maxLength": longest}
+
+
+def _example(example: Json, fields: Json) -> str:
+    plan = {name: example[name] for name in fields if name in example}
+    return f"Goal: {example['goal']}\nPlan: {json.dumps(plan, ensure_ascii=False)}"
+
+
+def _tools(brief: Brief, words: Json) -> list[str]:
+    tools = sorted(brief.tools, key=lambda tool: tool.name)[:_MAX_TOOLS]
+    lines = [f"- {tool.name}: {clip(' '.join(tool.description.split()), 25)}" for tool in tools]
+    return ["\n".join([words["tools"], *lines])] if lines else []
+
+
+def _problem(setbacks: Sequence[Setback], words: Json) -> list[str]:
+    _, problems = open_problems(setbacks)
+    if not problems:
+        return []
+    last_line = problems[-1].text.strip().rpartition("\n")[2]
+    return [with_context(words["problem"].format(attempt=len(setbacks) + 1), {"error": clip(last_line, 60)})]
+
+
+def _question(brief: Brief, setbacks: Sequence[Setback], words: Json) -> str:
+    remarks = [words["remark"].format(remark=clip(each.text, 200)) for each in setbacks if each.kind == "remark"]
+    return " ".join([f"Goal: {clip(brief.goal, _GOAL_TOKENS)}", *remarks]) + "\nPlan:"

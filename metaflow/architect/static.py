@@ -1,0 +1,57 @@
+"""The scripts that no model writes: the fallback and the built-in workflows."""
+
+import ast
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from metaflow.architect import texts
+from metaflow.architect.brief import Brief
+from metaflow.architect.shapes import listed, piece_size, sources
+
+_FALLBACK = "static/fallback.py"
+_CONSTANT = re.compile(r"^([A-Z]+) = .*?(?=  # )", re.MULTILINE)
+
+
+def built_in_workflows() -> dict[str, Path]:
+    return {path.stem.replace("_", "-"): path for path in sorted((texts.ROOT / "workflows").glob("*.py"))}
+
+
+def fallback_source(brief: Brief) -> str:
+    """The fixed script, with its constants set for this brief."""
+    found = sources(brief)
+    constants = {
+        "OVER": found[0].name if found else None,
+        "WANTS": brief.wants,
+        "SCHEMA": brief.schema,
+        "LISTED": listed(brief.schema),
+        "PIECE": piece_size(brief),
+        "BRIEFLY": f" {texts.table('architect/plan.toml')['briefly']}" if brief.writes == "plan" else "",
+    }
+    return _CONSTANT.sub(lambda line: f"{line[1]} = {constants[line[1]]!r}", texts.read(_FALLBACK))
+
+
+def helpers_for(code: str) -> list[str]:
+    """The fallback's functions that `code` calls, and those that they call. A compiled plan carries copies."""
+    functions, needed = _functions(), set[str]()
+    names = _names_in([code])
+    while new := names & functions.keys() - needed:
+        needed |= new
+        names = _names_in(functions[name] for name in new)
+    return [source for name, source in functions.items() if name in needed]
+
+
+def _names_in(pieces: Iterable[str]) -> set[str]:
+    return {node.id for piece in pieces for node in ast.walk(ast.parse(piece)) if isinstance(node, ast.Name)}
+
+
+@cache
+def _functions() -> dict[str, str]:
+    source = texts.read(_FALLBACK)
+    lines = source.splitlines()
+    return {
+        node.name: "\n".join(lines[node.lineno - 1 : node.end_lineno])
+        for node in ast.parse(source).body
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    }

@@ -1,0 +1,211 @@
+"""The one stream of events that feeds the terminal, the store, the studio and tracing.
+
+`step` is an id that is unique within its run, and `time` is in seconds since the epoch.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Literal
+
+from metaflow.outcome import Json, Outcome, Request
+from metaflow.usage import Usage
+
+
+class _Event:
+    __slots__: tuple[str, ...] = ()
+    type: ClassVar[str]
+
+    def to_json(self) -> Json:
+        data = {"type": self.type}
+        for name in self.__slots__:
+            data[name] = getattr(self, name)
+        return data
+
+
+@dataclass(frozen=True, slots=True)
+class RunStart(_Event):
+    type: ClassVar = "run-start"
+    run: str
+    goal: str
+    resumed: bool
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
+class Notice(_Event):
+    """Something that the person should know. With `progress` (0 to 1), it replaces the last one of its kind."""
+
+    type: ClassVar = "notice"
+    text: str
+    progress: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Script(_Event):
+    """A script changed its state. `approval` is what a person would be shown, when none needs to be asked."""
+
+    type: ClassVar = "script"
+    number: int
+    origin: str
+    state: str
+    source: str
+    error: str | None = None
+    approval: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Phase(_Event):
+    type: ClassVar = "phase"
+    title: str
+
+
+@dataclass(frozen=True, slots=True)
+class Print(_Event):
+    type: ClassVar = "print"
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class StepStart(_Event):
+    type: ClassVar = "step-start"
+    step: str
+    kind: str
+    name: str | None
+    line: int | None
+    item: str | None
+    parent: str | None
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta(_Event):
+    type: ClassVar = "text-delta"
+    step: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectDelta(_Event):
+    """A structured reply as far as it is written, not yet checked."""
+
+    type: ClassVar = "object-delta"
+    step: str
+    object: Any
+
+
+@dataclass(frozen=True, slots=True)
+class StepRetry(_Event):
+    """The step is asking again. Drop its deltas."""
+
+    type: ClassVar = "step-retry"
+    step: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall(_Event):
+    """One turn: exactly what a model saw, and its checked answer."""
+
+    type: ClassVar = "model-call"
+    step: str
+    model: str
+    messages: list[Json]
+    answer: Json
+    usage: Usage
+    started: float
+    time: float
+
+    def to_json(self) -> Json:
+        return _Event.to_json(self) | {"usage": self.usage.to_json()}
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall(_Event):
+    type: ClassVar = "tool-call"
+    step: str
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallApproval(_Event):
+    type: ClassVar = "tool-call-approval"
+    step: str
+    name: str
+    arguments: Json
+    request: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult(_Event):
+    type: ClassVar = "tool-result"
+    step: str
+    name: str
+    result: Any
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StepFinish(_Event):
+    """`usage` is that of the step's own model calls. An aborted step was ended by an error from within it."""
+
+    type: ClassVar = "step-finish"
+    step: str
+    status: Literal["succeeded", "failed", "aborted", "cancelled"]
+    finish_reason: str
+    usage: Usage
+    error: str | None
+    time: float
+
+    def to_json(self) -> Json:
+        return _Event.to_json(self) | {"usage": self.usage.to_json()}
+
+
+@dataclass(frozen=True, slots=True)
+class Asking(_Event):
+    """A person is needed."""
+
+    type: ClassVar = "asking"
+    request: Request
+
+    def to_json(self) -> Json:
+        return {"type": self.type, "request": asdict(self.request)}
+
+
+@dataclass(frozen=True, slots=True)
+class Finish(_Event):
+    """Always the last event, however the run ends."""
+
+    type: ClassVar = "finish"
+    outcome: Outcome
+    time: float
+
+    @property
+    def finish_reason(self) -> str:
+        return "stop" if self.outcome.status == "succeeded" else self.outcome.status
+
+    @property
+    def usage(self) -> Usage:
+        return self.outcome.usage
+
+    def to_json(self) -> Json:
+        return {"type": self.type, "finish_reason": self.finish_reason, "time": self.time, **self.outcome.to_json()}
+
+
+Event = (
+    RunStart
+    | Notice
+    | Script
+    | Phase
+    | Print
+    | StepStart
+    | TextDelta
+    | ObjectDelta
+    | StepRetry
+    | ModelCall
+    | ToolCall
+    | ToolCallApproval
+    | ToolResult
+    | StepFinish
+    | Asking
+    | Finish
+)

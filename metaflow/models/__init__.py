@@ -1,0 +1,5 @@
+"""The models of a run. Importing this loads no SDK."""
+
+from metaflow.models.catalog import Models
+
+__all__ = ["Models"]

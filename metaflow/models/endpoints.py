@@ -1,0 +1,117 @@
+"""Where a provider is, and what may be sent there. A key or a header goes to its own provider alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from urllib.parse import SplitResult, urlsplit
+
+from metaflow.errors import UsageError
+from metaflow.settings import providers
+from metaflow.settings.providers import EMBEDDED, Provider, Quirk
+from metaflow.settings.schema import Settings
+
+
+@dataclass(frozen=True)
+class Address:
+    provider: Provider
+    url: str = field(repr=False)
+    key: str | None = field(default=None, repr=False)
+    key_source: str = ""
+    """Where the user sets the key."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    custom: bool = False
+    """The server is the user's choice, and nothing is known of it."""
+
+    @property
+    def shown(self) -> str:
+        return shown_url(self.url)
+
+    def secrets(self) -> list[str]:
+        parts = urlsplit(self.url)
+        private = [value for name, value in self.headers.items() if not name.startswith("OpenAI-")]
+        return [each for each in (self.key, parts.password, *private) if each]
+
+
+def shown_url(url: str) -> str:
+    """`url` without its password or query."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+
+
+def preset(name: str) -> Provider | None:
+    return next((each for each in providers.PROVIDERS if each.name == name), None)
+
+
+def variable(settings: Settings, name: str | None) -> str:
+    return settings.env.get(name or "", "").strip()
+
+
+def custom_openai_url(settings: Settings) -> str | None:
+    """OPENAI_BASE_URL, unless it is OpenAI's own, in any region."""
+    url, openai = variable(settings, "OPENAI_BASE_URL"), preset("openai")
+    if not url or openai is None:
+        return None
+    given, own = _checked(url, "OPENAI_BASE_URL"), urlsplit(openai.url)
+    return None if given.scheme == own.scheme and f".{given.netloc}".endswith(f".{own.netloc}") else url
+
+
+def address_of(name: str, settings: Settings) -> Address:
+    known = preset(name)
+    if (endpoint := settings.providers.get(name)) is not None:
+        source = f"api_key under [providers.{name}]"
+        _checked(endpoint.base_url, f"base_url under [providers.{name}]")
+        key = _usable((endpoint.api_key or "").strip(), source)
+        provider = known if known and name != "openai" else Provider(name)
+        return Address(provider, endpoint.base_url, key, source, custom=provider is not known)
+    if known is None:
+        names = ", ".join([*(each.name for each in providers.PROVIDERS), EMBEDDED, *settings.providers])
+        raise UsageError(f"there is no provider {name!r}: use one of {names}, or add it under [providers.NAME]")
+    source = known.key_variable or ""
+    key = _usable(variable(settings, source), source)
+    if name == "openai" and (url := custom_openai_url(settings)):
+        return Address(replace(known, quirks=Quirk.NONE, schemas="unknown"), url, key, source, custom=True)
+    if source and not key:
+        other = ", or set OPENAI_BASE_URL to a server that needs none" if name == "openai" else ""
+        raise UsageError(f"{name} needs a key: set {source} in the environment or in .env{other}")
+    return Address(known, _url(known, settings), key, source, _headers(name, settings))
+
+
+def _url(provider: Provider, settings: Settings) -> str:
+    own, given = urlsplit(provider.url), variable(settings, provider.url_variable)
+    if not given:
+        if not own.netloc:
+            raise UsageError(f"{provider.name} needs its URL: set {provider.url_variable}")
+        return provider.url
+    if provider.name == "ollama" and "://" not in given:  # Ollama's own convention: HOST or HOST:PORT
+        given = f"http://{given}" if ":" in given else f"http://{given}:{own.port}"
+    parts = _checked(given, provider.url_variable or "")
+    # The vendors' own clients take these variables with no path.
+    return given if parts.path.strip("/") else parts._replace(path=own.path).geturl()
+
+
+def _checked(url: str, source: str) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not set(url) & set(" \t\r\n"):
+            return parts
+    except ValueError:
+        pass
+    raise UsageError(f"{source} is not a URL: write it like http://localhost:8000/v1")
+
+
+def _usable(value: str, source: str) -> str | None:
+    if not (value.isascii() and value.isprintable()):
+        raise UsageError(f"{source} holds a line break or a character that is not ASCII: copy it again")
+    return value or None
+
+
+def _headers(name: str, settings: Settings) -> dict[str, str]:
+    sources = {
+        "openai": {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
+        "anthropic": {"anthropic-workspace-id": "ANTHROPIC_WORKSPACE_ID"},
+    }.get(name, {})
+    headers = {header: _usable(variable(settings, source), source) for header, source in sources.items()}
+    if name == "openai":
+        for line in variable(settings, "OPENAI_CUSTOM_HEADERS").splitlines():
+            header, _, value = line.partition(":")
+            headers[header.strip()] = _usable(value.strip(), "OPENAI_CUSTOM_HEADERS")
+    return {header: value for header, value in headers.items() if value}

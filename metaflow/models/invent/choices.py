@@ -1,0 +1,81 @@
+"""The decisions that a schema leaves open."""
+
+import json
+import random
+import re
+from collections.abc import Sequence
+from typing import Any
+
+_WORDS = (
+    *("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "harbor", "island", "juniper", "kestrel"),
+    *("lantern", "meadow", "nectar", "orchard", "pebble", "quartz", "river", "summit", "timber", "valley", "willow"),
+)
+_MAX_ECHOES = 64
+_SCALAR = r'("(?:[^"\\\n]|\\["\\/nrt]){1,200}"|-?\d{1,18}(?![\d.eE]))'
+
+
+class Choices:
+    """Makes them at random, as a helpful model might. `path` names a place in the value, such as `.items[].id`.
+
+    What these methods give is a wish: the generator brings it within the schema's bounds.
+    """
+
+    def __init__(self, seed: int | str, prompt: str = "") -> None:
+        self.random = random.Random(seed)
+        self.prompt = prompt
+        self._echoes: dict[str, list[Any]] = {}
+        self._echoed: dict[str, int] = {}
+
+    def option(self, path: str, options: Sequence[Any]) -> int:
+        """Which member of an enum, which boolean (True comes first) or which branch of a union."""
+        return self.random.randrange(len(options))
+
+    def null(self, path: str) -> bool:
+        """Whether a value that may be null is null."""
+        return False
+
+    def omit(self, path: str) -> bool:
+        """Whether a property that is not required is left out."""
+        return False
+
+    def length(self, path: str) -> int:
+        return self.random.randint(2, 3)
+
+    def number(self, path: str, low: float | None, high: float | None, whole: bool) -> float:
+        if whole and isinstance(echo := self.echo(path), int):
+            return echo
+        if low is None:
+            low = min(1 if whole else 0, high - 1 if high is not None else 1)
+        if high is None:
+            high = low + (4 if whole else 1)
+        share = self.random.random()
+        return round(low * (1 - share) + high * share, 0 if whole else 2)
+
+    def text(self, path: str) -> str:
+        if (echo := self.echo(path)) is not None:
+            return str(echo)
+        return f"{field_name(path).replace('_', ' ') or 'sample'} {self.words(2)}"
+
+    def words(self, count: int) -> str:
+        return " ".join(self.random.sample(_WORDS, count))
+
+    def echo(self, path: str) -> Any:
+        """The next value that the prompt's data holds under this field's name, as a model copies an id."""
+        name = field_name(path)
+        if name not in self._echoes:
+            self._echoes[name] = self._find(name) or self._find("id" if re.search(r"(^|_)ids?$", name) else "")
+        if not (found := self._echoes[name]):
+            return None
+        turn = self._echoed[path] = self._echoed.get(path, -1) + 1
+        return found[turn % len(found)]
+
+    def _find(self, name: str) -> list[Any]:
+        if not name or f'"{name}": ' not in self.prompt:
+            return []
+        matches = zip(range(_MAX_ECHOES), re.finditer(f'"{re.escape(name)}": {_SCALAR}', self.prompt), strict=False)
+        texts = dict.fromkeys(match[1] for _, match in matches)
+        return [json.loads(text, strict=False) if text[0] == '"' else int(text) for text in texts]
+
+
+def field_name(path: str) -> str:
+    return path.rpartition(".")[2].partition("[")[0].partition("|")[0]

@@ -1,0 +1,58 @@
+"""The model behind `--mock`: free, instant, and the same every time."""
+
+import hashlib
+import json
+import re
+
+from metaflow.models.invent import Choices, invent
+from metaflow.models.types import Json, Model, Reply, Request, Watcher
+from metaflow.usage import Usage
+from metaflow_sandbox.language.text import count_tokens
+
+
+class MockModel(Model):
+    """Invents each reply from the request. Offered tools, it calls one of them once and then answers."""
+
+    def __init__(self, name: str = "mock/mock") -> None:
+        self.name = name
+
+    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
+        return 0.0
+
+    async def complete(self, request: Request, watcher: Watcher | None = None) -> Reply:
+        prompt = prompt_text(request.messages)
+        key = f"{request.sample}\0{request.schema.text if request.schema else ''}\0{prompt}"
+        seed = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:16]
+        choices = Choices(seed, prompt)
+        if request.tools and not request.final and not has_called_tools(request.messages):
+            tool = choices.random.choice(request.tools)
+            call, message = tool_call(f"call_{seed}", tool["name"], invent(tool["parameters"], seed, choices=choices))
+            return Reply("", "tool_calls", _usage(prompt, json.dumps(call)), [call], message)
+        if request.schema:
+            text = json.dumps(invent(request.schema, seed, choices=choices), ensure_ascii=False)
+        else:
+            text = f"Mock reply: {choices.words(5)}."[: request.max_tokens and 4 * request.max_tokens]
+        if watcher:
+            for word in re.findall(r"\s*\S+|\s+", text):
+                watcher.delta(word)
+        return Reply(text, "stop", _usage(prompt, text))
+
+
+def prompt_text(messages: list[Json]) -> str:
+    return "\n".join(str(message.get("content") or "") for message in messages)
+
+
+def has_called_tools(messages: list[Json]) -> bool:
+    """Whether tools have answered since the question was put. Those in a thread's history do not count."""
+    return next((each["role"] for each in reversed(messages) if each["role"] in ("tool", "user")), None) == "tool"
+
+
+def tool_call(id_: str, name: str, arguments: Json) -> tuple[Json, Json]:
+    """A call as `Reply.tool_calls` holds it, and the assistant message that carries it."""
+    wire = {"id": id_, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    message = {"role": "assistant", "content": None, "tool_calls": [wire]}
+    return {"id": id_, "name": name, "arguments": arguments}, message
+
+
+def _usage(prompt: str, reply: str) -> Usage:
+    return Usage(calls=1, input_tokens=count_tokens(prompt), output_tokens=count_tokens(reply))

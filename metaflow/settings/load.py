@@ -1,0 +1,131 @@
+"""Merges the layers: flags, then the environment and `.env`, then `metaflow.toml`, then the user's own config.
+
+A folder may have been cloned from anybody. So its files may supply keys, pick among known models and lower
+limits, and nothing else; and an endpoint that they name never gets a key that they do not hold themselves.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from metaflow.settings import sources
+from metaflow.settings.places import config_folder
+from metaflow.settings.rules import RULES
+from metaflow.settings.schema import DEFAULT_REPAIRS, TIERS, Endpoint, Settings
+from metaflow.settings.sources import Layer
+
+_SECRETS = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
+_ENDPOINTS = ("_BASE_URL", "_ENDPOINT")
+_TRUSTED = "a flag, the environment, your own config file, --config or --env-file"
+
+
+def load_settings(
+    *, config: str | None = None, env_file: str | None = None, folder: str | None = None, **options: Any
+) -> Settings:
+    """The settings in force in `folder`. `options` are named as the flags are, with underscores."""
+    here = Path(folder or ".").absolute()
+    merged = _Merge()
+    for layer in _layers(here, config, env_file, options):
+        merged.add(layer)
+    merged.guard_keys()
+    files = {"config": config, "env_file": env_file}
+    return Settings(
+        **merged.values,
+        **{name: str(Path(path).absolute()) for name, path in files.items() if path},
+        providers=merged.endpoints(),
+        folder=str(here),
+        env=merged.env,
+        origins={name: layer.name for name, layer in merged.origins.items()},
+        untrusted=frozenset(name for name, layer in merged.origins.items() if not layer.trusted),
+        notices=tuple(merged.notices),
+    )
+
+
+def _layers(folder: Path, config: str | None, env_file: str | None, options: Mapping[str, Any]) -> Iterator[Layer]:
+    """Weakest first."""
+    if (own := config_folder() / "config.toml").is_file():
+        yield sources.from_toml(own, trusted=True)
+    if config or (folder / "metaflow.toml").is_file():
+        yield sources.from_toml(Path(config) if config else folder / "metaflow.toml", trusted=bool(config))
+    if env_file or (folder / ".env").is_file():
+        yield sources.from_env_file(Path(env_file) if env_file else folder / ".env", trusted=bool(env_file))
+    yield sources.from_variables(os.environ, "the environment", trusted=True)
+    yield sources.from_flags(options)
+
+
+@dataclass
+class _Merge:
+    values: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    folder_env: dict[str, str] = field(default_factory=dict)
+    providers: dict[str, tuple[Layer, dict[str, str]]] = field(default_factory=dict)
+    origins: dict[str, Layer] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+    def add(self, layer: Layer) -> None:
+        values = {name: value for name, value in layer.values.items() if layer.trusted or self._allowed(layer, name)}
+        if "model" in values:  # one model for every tier, whatever a weaker layer said of one
+            for tier in (*TIERS, "architect"):
+                self.values.pop(tier, None)
+                self.origins.pop(tier, None)
+        for name, value in values.items():
+            self.values[name] = self.values.get(name, {}) | value if isinstance(value, dict) else value
+        variables = layer.variables
+        if not layer.trusted:  # not a proxy, a search path or anything else that would steer a program
+            variables = {k: v for k, v in variables.items() if k.endswith(_SECRETS + _ENDPOINTS) and "OTEL_" not in k}
+            self.folder_env |= variables
+        self.env |= variables
+        self.providers |= {name: (layer, row) for name, row in layer.providers.items()}
+        self.origins |= dict.fromkeys([*values, *variables], layer)
+
+    def _allowed(self, layer: Layer, name: str) -> bool:
+        value, rule = layer.values[name], RULES[name].folder
+        if rule == "lower":
+            ceiling = self.values.get(name, DEFAULT_REPAIRS if name == "repairs" else getattr(Settings, name))
+            allowed, what = ceiling is None or value <= ceiling, f"A limit above {ceiling}"
+        elif rule == "model":
+            named = value.values() if isinstance(value, dict) else [value]
+            allowed = not any(m.startswith("local/") and not m.startswith("local/HuggingFaceTB/") for m in named)
+            what = "A model to download"
+        else:
+            allowed, what = rule == "free" or value is False, "This setting"
+        if not allowed:
+            self.notices.append(f"Ignored `{name}` in {layer.name}. {what} counts only from {_TRUSTED}.")
+        return allowed
+
+    def guard_keys(self) -> None:
+        for variable in [name for name in self.folder_env if name.endswith(_ENDPOINTS)]:
+            if (key := _key_variable(variable)) and not self.origins[variable].trusted:
+                self.env.pop(key, None)
+                if key in self.folder_env:
+                    self.env[key], self.origins[key] = self.folder_env[key], self.origins[variable]
+                self._announce(self.origins[variable], variable, self.env[variable])
+
+    def endpoints(self) -> dict[str, Endpoint]:
+        found = {}
+        for name, (layer, row) in self.providers.items():
+            keys = self.env if layer.trusted else self.folder_env
+            found[name] = Endpoint(row["base_url"], row.get("api_key") or keys.get(row.get("api_key_env", "")))
+            if not layer.trusted:
+                self._announce(layer, f"provider {name}", row["base_url"])
+        return found
+
+    def _announce(self, layer: Layer, what: str, url: str) -> None:
+        from urllib.parse import urlsplit
+
+        try:
+            place = urlsplit(url).netloc.rpartition("@")[2] or url
+        except ValueError:
+            place = url
+        self.notices.append(
+            f"{layer.name} points {what} at {place}. Prompts go there, with no key but one written in this "
+            "folder's files. To trust the file fully, pass it with --config or --env-file."
+        )
+
+
+def _key_variable(url_variable: str) -> str | None:
+    from metaflow.settings.providers import PROVIDERS
+
+    return next((each.key_variable for each in PROVIDERS if each.url_variable == url_variable), None)

@@ -1,0 +1,62 @@
+"""The settings that are kept with a run, and how a later process gets them back. Keys are never kept."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from metaflow.errors import UsageError
+from metaflow.settings import sources
+from metaflow.settings.load import load_settings
+from metaflow.settings.rules import RULES
+from metaflow.settings.schema import TIERS, Settings
+
+_GRANTS = ("allow_read", "allow_write", "allow_host", "allow_command", "mcp")
+
+
+def to_stored(settings: Settings, models: Mapping[str, str]) -> dict[str, Any]:
+    """`models` are the resolved names by tier, kept so that a key set later changes no model."""
+    from metaflow.settings.providers import PROVIDERS
+
+    values = {name: getattr(settings, name) for name in RULES if name not in ("model", "tools", "store")}
+    values |= {tier: None if settings.mock else models.get(tier) for tier in (*TIERS, "architect")}
+    values["prices"] = {model: asdict(price) for model, price in settings.prices.items()}
+    used = {name.partition("/")[0] for name in models.values()}
+    variables = [p.url_variable for p in PROVIDERS if p.name in used and p.url_variable in settings.env]
+    # An address that came from the folder, or that may hold a secret, has to be found again instead.
+    endpoints = {
+        name: None if name in settings.untrusted or set("@?") & set(settings.env[name]) else settings.env[name]
+        for name in filter(None, variables)
+    }
+    places = {"folder": settings.folder, "config": settings.config, "env_file": settings.env_file}
+    return {"values": values, "endpoints": endpoints, **places}
+
+
+def from_stored(stored: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
+    """The run's own settings, with today's keys and whatever `options` change."""
+    options = {name: value for name, value in options.items() if value is not None and value != ()}
+    places = {name: stored[name] for name in ("folder", "config", "env_file") if stored[name] and Path(stored[name]).exists()}
+    places |= {name: options.pop(name) for name in ("folder", "config", "env_file") if name in options}
+    changes = sources.from_flags(options).values
+    values = {name: RULES[name].parse(value) for name, value in stored["values"].items() if value is not None}
+    _refuse_changes(values, changes)
+    if "model" in changes:
+        values = {name: value for name, value in values.items() if name not in (*TIERS, "architect")}
+    changes["approve_tool"] = (*values["approve_tool"], *changes.get("approve_tool", ()))
+
+    today = load_settings(**places, store=changes.get("store"))
+    env = {name: url for name, url in stored["endpoints"].items() if url} | dict(today.env)
+    if missing := [name for name in stored["endpoints"] if name not in env and "model" not in changes]:
+        raise UsageError(f"This run was started with {missing[0]} set, and now it is not. Set it again.")
+    unset = {name: getattr(Settings(), name) for name in RULES if name != "store"}
+    values["prices"] |= today.prices
+    return replace(today, **unset | values | changes, env=env)
+
+
+def _refuse_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+    for name in (*_GRANTS, "mock", "request_context", "thread", "resource"):
+        if name in changes and changes[name] != values.get(name):
+            raise UsageError(
+                f"--{name.replace('_', '-')} cannot change within a run, since what was approved is what runs. "
+                "Start a new run, with --reuse to keep the answers."
+            )

@@ -1,0 +1,47 @@
+"""The store's format. Released migrations never change: append a new one, and a fixture in tests/store/formats."""
+
+# Every JSON column is ASCII text, so that NUL and lone surrogates survive any database.
+MIGRATIONS: list[list[str]] = [
+    [
+        # `usage` and `held` change with every commit, so whatever is large lives in `documents`.
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY,
+            created DOUBLE PRECISION NOT NULL,
+            updated DOUBLE PRECISION NOT NULL,
+            title TEXT NOT NULL,
+            status TEXT NOT NULL,
+            usage TEXT NOT NULL,
+            held TEXT NOT NULL,
+            owner TEXT,
+            lease_until DOUBLE PRECISION NOT NULL DEFAULT 0,
+            stop INTEGER NOT NULL DEFAULT 0
+        )""",
+        "CREATE INDEX runs_by_age ON runs (created)",
+        """CREATE TABLE documents (
+            run TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            name TEXT NOT NULL,
+            json TEXT NOT NULL,
+            PRIMARY KEY (run, kind, name)
+        )""",
+        """CREATE TABLE journal (
+            run TEXT NOT NULL,
+            seq BIGINT NOT NULL,
+            scope TEXT NOT NULL,
+            step TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            key TEXT NOT NULL,
+            occurrence BIGINT NOT NULL,
+            sample TEXT NOT NULL,
+            answer TEXT NOT NULL,
+            request TEXT NOT NULL,
+            PRIMARY KEY (run, seq)
+        )""",
+        """CREATE TABLE events (
+            run TEXT NOT NULL,
+            seq BIGINT NOT NULL,
+            json TEXT NOT NULL,
+            PRIMARY KEY (run, seq)
+        )""",
+    ],
+]

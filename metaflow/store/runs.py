@@ -1,0 +1,156 @@
+"""Reading, creating and deleting runs. Whatever changes a run goes through its Lease."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+from metaflow.errors import StoreError, UsageError
+from metaflow.outcome import Status
+from metaflow.settings.places import default_store
+from metaflow.store import owners
+from metaflow.store.database import Cursor, Database
+from metaflow.store.sqlite import SQLite
+from metaflow.usage import Usage
+
+_PAGE = 2000
+
+
+class Entry(NamedTuple):
+    """One line of a run's journal."""
+
+    seq: int
+    scope: str
+    step: str
+    kind: str
+    """An effect's kind; `intent` before an action; `void` for a step whose answers must not be reused."""
+    key: str
+    occurrence: int
+    sample: str
+    """Names the paid answer. A reused copy keeps the name of its original."""
+    answer: str
+    request: str = ""
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: str
+    title: str
+    status: Status
+    created: float
+    updated: float
+    usage: Usage
+
+
+class Store:
+    def __init__(self, location: str | None = None) -> None:
+        if location and "://" in location:
+            raise UsageError("--store takes the path of a SQLite file.")
+        self.database: Database = SQLite(Path(location).expanduser() if location else default_store())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.database.close()
+
+    def create(self, title: str, documents: Mapping[str, Any]) -> str:
+        """A new queued run. `documents` are by kind."""
+        run, now = os.urandom(5).hex(), time.time()
+
+        def work(cursor: Cursor) -> None:
+            cursor.execute(
+                "INSERT INTO runs (id, created, updated, title, status, usage, held) VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (run, now, now, json.dumps(title[:500]), "queued", "{}", "{}"),
+            )
+            for kind, data in documents.items():
+                put_document(cursor, run, kind, "", data)
+
+        self.database.write(work)
+        return run
+
+    def runs(self, limit: int | None = None) -> list[RunRow]:
+        """Newest first."""
+        return self._rows("ORDER BY created DESC" + (" LIMIT ?" if limit else ""), [limit] if limit else [])
+
+    def find(self, name: str) -> RunRow:
+        """The run with this id or the only one whose id starts so; `last` is the newest."""
+        if name == "last":
+            found = self.runs(1)
+        elif name.isascii() and name.isalnum():
+            found = self._rows("WHERE id >= ? AND id < ? LIMIT 2", [name.lower(), name.lower() + "z"])
+        else:
+            found = []
+        if len(found) > 1:
+            raise UsageError(f"Several runs start with {name!r}. Give more of the id; `metaflow runs` lists them.")
+        if not found:
+            what = "are no runs yet" if name == "last" else f"is no run {name!r}"
+            raise UsageError(f"There {what} in {self.database.location}. `metaflow runs` lists what is there.")
+        return found[0]
+
+    def _rows(self, clause: str, values: Sequence[Any]) -> list[RunRow]:
+        columns = "id, title, status, created, updated, usage, owner, lease_until"
+        rows = []
+        for run, title, status, created, updated, usage, owner, until in self.database.read(
+            f"SELECT {columns} FROM runs {clause}", values
+        ):
+            abandoned = status == "running" and not owners.holds(owner, until)
+            state = "interrupted" if abandoned else status
+            rows.append(RunRow(run, self._json(title), state, created, updated, Usage(**self._json(usage))))
+        return rows
+
+    def document(self, run: str, kind: str, name: str = "") -> Any:
+        """None if there is no such document."""
+        rows = self.database.read("SELECT json FROM documents WHERE run = ? AND kind = ? AND name = ?", (run, kind, name))
+        return self._json(rows[0][0]) if rows else None
+
+    def documents(self, run: str, kind: str) -> dict[str, Any]:
+        rows = self.database.read("SELECT name, json FROM documents WHERE run = ? AND kind = ?", (run, kind))
+        return {name: self._json(text) for name, text in rows}
+
+    def journal(self, run: str, *, step: str | None = None, requests: bool = False) -> Iterator[Entry]:
+        """In order. Requests are most of a journal's size, and only a person reading it needs them."""
+        columns = ", ".join(Entry._fields if requests else Entry._fields[:-1])
+        only, values = (" AND step = ?", [step]) if step else ("", [])
+        sql, last = f"SELECT {columns} FROM journal WHERE run = ? AND seq > ?{only} ORDER BY seq LIMIT {_PAGE}", 0
+        while rows := self.database.read(sql, [run, last, *values]):
+            yield from (Entry(*row) for row in rows)
+            last = rows[-1][0]
+
+    def events(self, run: str, after: int = 0) -> tuple[list[dict[str, Any]], int]:
+        """The stored events since the mark `after`, and the next mark."""
+        rows = self.database.read("SELECT seq, json FROM events WHERE run = ? AND seq > ? ORDER BY seq", (run, after))
+        return [event for _, group in rows for event in self._json(group)], rows[-1][0] if rows else after
+
+    def ask_to_stop(self, run: str) -> None:
+        self.database.write(lambda cursor: cursor.execute("UPDATE runs SET stop = 1 WHERE id = ?", (run,)))
+
+    def delete(self, runs: Sequence[str]) -> None:
+        def work(cursor: Cursor) -> None:
+            for run in runs:
+                for owner, until in cursor.execute("SELECT owner, lease_until FROM runs WHERE id = ?", (run,)).fetchall():
+                    if owners.holds(owner, until):
+                        raise UsageError(f"Run {run} is running, in {owners.describe(owner)}. Stop it first.")
+                cursor.execute("DELETE FROM runs WHERE id = ?", (run,))
+                for table in ("documents", "journal", "events"):
+                    cursor.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
+
+        self.database.write(work)
+        self.database.reclaim()
+
+    def _json(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, TypeError):
+            raise StoreError(f"The store {self.database.location} is damaged. Restore it, or use another --store.") from None
+
+
+def put_document(cursor: Cursor, run: str, kind: str, name: str, data: Any) -> None:
+    cursor.execute(
+        "INSERT INTO documents VALUES (?, ?, ?, ?) ON CONFLICT (run, kind, name) DO UPDATE SET json = excluded.json",
+        (run, kind, name, json.dumps(data)),
+    )

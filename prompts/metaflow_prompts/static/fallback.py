@@ -1,0 +1,193 @@
+"""The static fallback: split the work, do the parts in parallel, and merge them."""
+
+import json
+import re
+
+# Filled in for each run.
+OVER = None  # the input to go through, item by item
+WANTS = None  # "table", "text" or "files"
+SCHEMA = None  # what the result must fit
+LISTED = None  # where SCHEMA lists items: {"key": the field that holds the list, if any, "item": their schema}
+PIECE = 8000  # the most tokens of one value that a call is shown
+BRIEFLY = ""  # added to prompts for a model that cannot write much
+
+OWN_LANGUAGE = "Write in the language of the goal, unless it names another."
+
+
+async def condense(task, value):
+    """`value` as text that fits a call. What is too long is read in pieces, and the notes are merged in stages."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    prompt = f"Take short notes on the text. Keep all that matters for this task: {task}"
+    while len(pieces := chunks(text, PIECE)) > 1:
+        calls = [agent(prompt, context={"text": piece}, name="notes") for piece in pieces]
+        notes = await parallel(calls, return_exceptions=True)
+        if all(isinstance(note, StepError) for note in notes):
+            raise notes[0]
+        text = "\n\n".join("(part missing)" if isinstance(n, StepError) else clip(n, PIECE // 4) for n in notes)
+    return text
+
+
+async def rewrite(task, text, shared, **options):
+    """`text` with its prose put through `task`, piece by piece. Fenced code is never sent, so it cannot change."""
+
+    async def redo(piece):
+        if not any(character.isalpha() for character in piece):
+            return piece
+        prompt = f"{task}\nReply with the new text only."
+        new = await agent(prompt, context={**shared, "text": piece.strip()}, **options)
+        new = re.sub(r"\A\s*<data[^>\n]*>|</data>\s*\Z", "", new)
+        return piece.replace(piece.strip(), new.strip())
+
+    parts = re.split(r"(?ms)(^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,}).*?(?:^[ \t]*\2[`~]*[ \t\r]*$|\Z))", text)
+    prose = await pipeline(parts[::3], lambda part: pipeline(chunks(part, PIECE // 6), redo))
+    return "".join("".join(pieces) + code for pieces, code in zip(prose, [*parts[1::3], ""], strict=True))
+
+
+def is_file(item):
+    return isinstance(item, dict) and set(item) == {"path", "text"}
+
+
+def as_rows(items, answers, columns):
+    """Every item in order, with its new columns. If any failed, there is an `error` column too."""
+    marked = any(isinstance(answer, StepError) for answer in answers)
+    rows = []
+    for item, answer in zip(items, answers, strict=True):
+        row = {"path": item["path"]} if is_file(item) else dict(item) if isinstance(item, dict) else {"item": item}
+        failed = isinstance(answer, StepError)
+        added = [(name, "" if failed else answer[name]) for name in columns]
+        for name, value in added + [("error", str(answer) if failed else "")] * marked:
+            while name in row:  # the user's own column is never overwritten
+                name += "_new"
+            row[name] = value
+        rows.append(row)
+    return rows
+
+
+def as_report(items, answers):
+    """A Markdown section for every item, in order, with a failed one marked."""
+    sections = []
+    for number, (item, answer) in enumerate(zip(items, answers, strict=True), 1):
+        title = item["path"] if is_file(item) else f"{number}. {' '.join(clip(item, 25).split())}"
+        sections.append(f"## {title}\n\n" + (f"**Failed:** {answer}" if isinstance(answer, StepError) else answer))
+    return "\n\n".join(sections) or "There were no items."
+
+
+def as_files(items, answers):
+    """A file for every item that did not fail."""
+    files = {
+        item["path"] if is_file(item) else f"{number:04}.md": answer
+        for number, (item, answer) in enumerate(zip(items, answers, strict=True), 1)
+        if not isinstance(answer, StepError)
+    }
+    if answers and not files:
+        raise answers[0]
+    return files
+
+
+def succeeded(answers):
+    """The answers that did not fail. If all did, there is nothing to go on with."""
+    kept = [answer for answer in answers if not isinstance(answer, StepError)]
+    if answers and not kept:
+        raise answers[0]
+    return kept
+
+
+async def decide(question, schema, default):
+    """A choice about how to work. The default does the job too, so a failure here is made up for."""
+    try:
+        return await agent(question, context={"goal": clip(goal, PIECE)}, schema=schema, name="plan")
+    except StepError as error:
+        error.dismiss()
+        return default
+
+
+async def new_columns():
+    """The schema of what the goal wants to know about each row."""
+    names = {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": 30}, "minItems": 1}
+    found = await decide("Name the columns that the goal asks to have filled in.", {**names, "maxItems": 6}, ["result"])
+    cell = {"type": "string", "maxLength": PIECE // 4}
+    properties = dict.fromkeys((name.strip() or "result" for name in found), cell)
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+async def finish(material):
+    """One result, in the form asked for."""
+    phase("Merge")
+    schema = SCHEMA
+    if SCHEMA is None and WANTS == "table":
+        schema = {"type": "array", "items": await new_columns(), "minItems": 1}
+    context = {**shared, "notes": await condense(goal, material)}
+    prompt = f"{goal}\n\nThe notes hold the work so far. Give the final result. {OWN_LANGUAGE}{BRIEFLY}"
+    result = await agent(prompt, context=context, schema=schema, model="big", name="merge")
+    return {"result.md": result} if SCHEMA is None and WANTS == "files" else result
+
+
+async def split_the_goal():
+    tasks = {"type": "array", "items": {"type": "string", "minLength": 1, "maxLength": PIECE // 10}, "minItems": 1}
+    question = "Split the goal into the fewest tasks that can be done independently. Leave out any merging."
+    tasks = await decide(question, {**tasks, "maxItems": 4}, [goal])
+    phase("Work")
+    calls = [
+        agent(f"{task}\n\nThis is one part of the goal.{BRIEFLY}", context={"goal": goal, **shared}, name=f"part {n}")
+        for n, task in enumerate(tasks, 1)
+    ]
+    return await finish("\n\n".join(succeeded(await parallel(calls, return_exceptions=True))))
+
+
+def for_each(items, task, schema=None):
+    async def work_on(item):
+        label, value = (item["path"], item["text"]) if is_file(item) else ("item", item)
+        context = {**shared, label: await condense(goal, value)}
+        return await agent(f"{goal}\n\n{task} {OWN_LANGUAGE}{BRIEFLY}", context=context, schema=schema, name=label)
+
+    phase("Work")
+    return pipeline(items, work_on, return_exceptions=True)
+
+
+async def one_result_each(items):
+    task = "Do this for the one item below."
+    if SCHEMA is not None:
+        rows = succeeded(await for_each(items, task, LISTED["item"]))
+        return rows if LISTED["key"] is None else {LISTED["key"]: rows}
+    if WANTS == "files" and all(map(is_file, items)):
+        phase("Work")
+        texts = await pipeline(items, lambda f: rewrite(goal, f["text"], shared, name=f["path"]), return_exceptions=True)
+        return as_files(items, texts)
+    if WANTS == "files":
+        return as_files(items, await for_each(items, task))
+    if WANTS == "text" or (WANTS is None and all(map(is_file, items))):
+        return as_report(items, await for_each(items, task))
+    schema = await new_columns()
+    return as_rows(items, await for_each(items, task, schema), schema["required"])
+
+
+async def go_through_items(items):
+    if SCHEMA is not None:
+        separately = LISTED is not None
+    elif WANTS in ("table", "files"):
+        separately = True
+    else:
+        question = "Does the goal ask for a result for each item, or for one result about all the items?"
+        separately = await decide(question, Literal["each", "all"], "each") == "each"
+    if separately:
+        return await one_result_each(items)
+    notes = await for_each(items, "Take short notes on the one item below, for whoever does this for all of them.")
+    succeeded(notes)
+    return await finish(as_report(items, notes))
+
+
+async def go_through_text(text):
+    question = "Does the goal ask to rewrite the whole text, as in a translation, or for an answer about it?"
+    if SCHEMA is None and WANTS != "table" and await decide(question, Literal["answer", "rewrite"], "") == "rewrite":
+        result = await rewrite(goal, text, shared, name="rewrite")
+        return {"result.md": result} if WANTS == "files" else result
+    return await finish(text)
+
+
+phase("Split")
+shared = await parallel({name: condense(goal, value) for name, value in inputs.items() if name != OVER})
+if OVER is None:
+    return await split_the_goal()
+if isinstance(inputs[OVER], str):
+    return await go_through_text(inputs[OVER])
+return await go_through_items(inputs[OVER])

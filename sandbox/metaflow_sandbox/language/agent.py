@@ -17,7 +17,7 @@ def agent(
     *,
     context: Mapping[Any, Any] | None = None,
     schema: Any = None,
-    model: str = "medium",
+    model: Any = "medium",
     system: str | None = None,
     name: str | None = None,
     tools: Iterable[Any] = (),
@@ -28,15 +28,18 @@ def agent(
 ) -> Call[Any]:
     """Ask a model, once awaited. Gives text, or a value of `schema`."""
     _check_texts(prompt, system, context)
-    _check_settings(model, max_tokens, temperature, max_steps)
+    _check_settings(max_tokens, temperature, max_steps)
+    runtime = RUNTIME.get(None)
+    named = runtime and runtime.model_name(model)
     shape = None if schema is None or schema is str else shape_of(schema)
     offered = tools_by_name(tools) if tools else {}
 
     async def start(line: int | None) -> Any:
+        alias = named or RUNTIME.get().model_name(model)
         messages = opening(system, with_context(prompt, context))
         with Step("agent", None if name is None else str(name), line) as step:
             return await converse(
-                step, Conversation(messages, model, shape, offered, max_tokens, temperature, max_steps)
+                step, Conversation(messages, alias, shape, offered, max_tokens, temperature, max_steps)
             )
 
     return Call("agent", start)
@@ -54,10 +57,7 @@ def _check_texts(prompt: object, system: object, context: object) -> None:
         raise TypeError(f'context must be a dict, not {type(context).__name__}: write context={{"label": value}}')
 
 
-def _check_settings(model: object, max_tokens: object, temperature: object, max_steps: object) -> None:
-    runtime = RUNTIME.get(None)
-    if runtime and model not in runtime.models:
-        raise ValueError(f"unknown model {model!r}: use one of {', '.join(runtime.models)}")
+def _check_settings(max_tokens: object, temperature: object, max_steps: object) -> None:
     if max_tokens is not None:
         require_positive("max_tokens", max_tokens)
     require_positive("max_steps", max_steps)

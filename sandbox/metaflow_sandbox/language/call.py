@@ -1,9 +1,9 @@
 """What `agent()` and its kin give back: a coroutine that says so when it is used without `await`."""
 
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Mapping
 from typing import Any, NoReturn, TypeVar
 
-from metaflow_sandbox.language.runtime import current_line
+from metaflow_sandbox.language.runtime import RUNTIME, current_line, host
 
 T = TypeVar("T")
 
@@ -11,15 +11,23 @@ T = TypeVar("T")
 class Call(Coroutine[Any, Any, T]):
     """Does nothing until awaited. `start` gets the line of the call, which is long gone from the stack by then."""
 
-    __slots__ = ("_line", "_name", "_running", "_start")
+    __slots__ = ("_line", "_name", "_options", "_running", "_start")
 
-    def __init__(self, name: str, start: Callable[[int | None], Coroutine[Any, Any, T]]) -> None:
-        self._name, self._start, self._line = name, start, current_line()
+    def __init__(
+        self,
+        name: str,
+        start: Callable[[int | None], Coroutine[Any, Any, T]],
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._name, self._start, self._options, self._line = name, start, options, current_line()
         self._running: Coroutine[Any, Any, T] | None = None
 
     def _coroutine(self) -> Coroutine[Any, Any, T]:
         if self._running is None:
-            self._running = self._start(self._line)
+            if RUNTIME.get(None) is None:
+                self._running = host().run(lambda: self._start(None), self._options or {})
+            else:
+                self._running = self._start(self._line)
         return self._running
 
     def __await__(self) -> Generator[Any, None, T]:

@@ -6,14 +6,15 @@ Effects, answers and notes are JSON; docs/architecture.md lists their shapes.
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from metaflow_sandbox.language.errors import StepError
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 class Runtime(ABC):
@@ -27,6 +28,8 @@ class Runtime(ABC):
         self.inputs = inputs
         self.request_context = request_context
         self.step_ids = itertools.count(1)
+        self.threads: dict[str, Any] = {}
+        """The conversations that this run has opened; threads.py keeps them."""
 
     @abstractmethod
     def perform(self, effect: Json, step: int | None) -> Awaitable[Json]:
@@ -39,6 +42,30 @@ class Runtime(ABC):
     def line(self) -> int | None:
         """The script line that is running now, where there is a script."""
         return None
+
+    def model_name(self, model: object) -> str:
+        """What `model=` is called in an effect. A trusted program's runtime also takes Model objects."""
+        if not isinstance(model, str) or model not in self.models:
+            raise ValueError(f"unknown model {model!r}: use one of {', '.join(self.models)}")
+        return model
+
+
+class Host(Protocol):
+    """Makes a run out of a call that a trusted program makes outside any. It calls `start` with RUNTIME set."""
+
+    async def run(self, start: Callable[[], Awaitable[T]], options: Mapping[str, Any]) -> T: ...
+
+    def stream(self, start: Callable[[], Awaitable[Any]], options: Mapping[str, Any]) -> Any: ...
+
+
+HOST: Host | None = None
+"""Set when `metaflow` is imported. A sandbox has none."""
+
+
+def host() -> Host:
+    if HOST is None:
+        raise RuntimeError("no run is going on: in a program, import agent and Agent from metaflow")
+    return HOST
 
 
 RUNTIME: ContextVar[Runtime] = ContextVar("runtime")

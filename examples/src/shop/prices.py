@@ -1,0 +1,3 @@
+def discounted(price, percent):
+    """The price with `percent` per cent taken off."""
+    return price - price * percent

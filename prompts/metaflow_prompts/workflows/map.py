@@ -1,0 +1,116 @@
+"""Does one task for each item. Inputs: items (list), task; optional schema (JSON Schema of one answer, or column
+names with commas between), batch (items per call), context, model. Result: a list with a row for each item, in order:
+its own columns (or "item"), the answer's fields (or "result"), and "error", which is "" unless the item failed.
+"""
+
+import json
+import re
+from collections import Counter
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+
+def as_list(value):
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if re.match(r'\s*\[\s*["{\]]', value) else re.findall(r"\S(?:.*\S)?", value)
+
+
+def as_schema(value):
+    if isinstance(value, str):
+        value = (
+            json.loads(value) if value.lstrip().startswith("{") else re.findall(r"[^\s,，](?:[^,，]*[^\s,，])?", value)
+        )
+    if isinstance(value, list):
+        cells = {str(name): {"type": "string"} for name in value}
+        return record(cells) if cells else None
+    return value
+
+
+def record(fields):
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+class Inputs(BaseModel, extra="forbid"):
+    items: Annotated[list[Any], BeforeValidator(as_list)] = Field(description="Rows, files, or one item to a line")
+    task: str = Field(goal or ..., min_length=1, description="What to do with one item")
+    shape: Annotated[dict[str, Any] | None, BeforeValidator(as_schema)] = Field(
+        None, alias="schema", title="Schema", description="JSON Schema of one answer, or column names with commas"
+    )
+    batch: int = Field(1, ge=1, le=100, description="Items in one call")
+    context: Any = Field(None, description="Shown with every item")
+    model: Literal["small", "medium", "big"] = "medium"
+
+
+def batch_schema():
+    """Answers under their ids, or None if the answer's schema refers to its own root and so cannot be nested."""
+    answer = dict(given.shape or {"type": "string", "minLength": 1})
+    if re.search(r'"\$ref": "(?!#/(\$defs|definitions)/)', json.dumps(answer)):
+        return None
+    root = {name: answer.pop(name) for name in ("$schema", "$id", "$defs", "definitions") if name in answer}
+    return root | record({"answers": {"type": "array", "items": record({"id": {"type": "integer"}, "answer": answer})}})
+
+
+async def ask_together(items):
+    """The answers that came back, by id. An id that came twice is as good as missing."""
+    prompt = f"{given.task}\n\nDo this for each item by itself. Give one answer for every id."
+    context = {**shared, "items": [{"id": number, "item": item} for number, item in items.items()]}
+    try:
+        reply = await agent(prompt, context=context, schema=together, model=given.model, name="batch")
+    except StepError as error:
+        error.dismiss()  # each item is asked for alone, and fails by itself if it must
+        return {}
+    times = Counter(each["id"] for each in reply["answers"])
+    return {each["id"]: each["answer"] for each in reply["answers"] if each["id"] in items and times[each["id"]] == 1}
+
+
+def ask_alone(item):
+    return agent(given.task, context={**shared, "item": item}, schema=given.shape, model=given.model, name="item")
+
+
+async def ask_batch(batch):
+    """The missing ids are asked for again together, for as long as that brings answers, and then one by one."""
+    missing, answers = dict(enumerate(batch, 1)), {}
+    while len(missing) > 1 and (new := await ask_together(missing)):
+        answers |= new
+        missing = {number: item for number, item in missing.items() if number not in new}
+    answers |= await parallel({number: ask_alone(item) for number, item in missing.items()}, return_exceptions=True)
+    return [answers[number] for number in sorted(answers)]
+
+
+def own_cells(item):
+    if not isinstance(item, dict):
+        return {"item": item}
+    return {"path": item["path"]} if item.keys() == {"path", "text"} else item
+
+
+def new_cells(answer):
+    if isinstance(answer, StepError):
+        return {}
+    return answer if isinstance(answer, dict) else {"result": answer}
+
+
+def as_rows(answers):
+    own, new = [own_cells(item) for item in given.items], [new_cells(answer) for answer in answers]
+    fields = [*(given.shape or {}).get("properties", ()), *(name for cells in new for name in cells)]
+    fields = list(dict.fromkeys(fields or ["result"]))
+    taken, names = {name for cells in own for name in cells}, []
+    for name in [*fields, "error"]:
+        while name in taken:  # the user's own column is never overwritten
+            name += "_new"
+        taken.add(name)
+        names.append(name)
+    errors = [str(answer) if isinstance(answer, StepError) else "" for answer in answers]
+    return [
+        {**kept, **dict(zip(names, [*(cells.get(field, "") for field in fields), error], strict=True))}
+        for kept, cells, error in zip(own, new, errors, strict=True)
+    ]
+
+
+given = read_inputs(Inputs)
+shared = {} if given.context is None else {"context": given.context}
+together = batch_schema() if given.batch > 1 else None
+if together is None:
+    return as_rows(await pipeline(given.items, ask_alone, return_exceptions=True))
+return as_rows([answer for batch in await pipeline(batched(given.items, given.batch), ask_batch) for answer in batch])

@@ -1,0 +1,31 @@
+"""Users' files in, results out. Every fault is a UsageError, and a format's library is imported on first use."""
+
+from metaflow.data.destinations import check_destination, wanted, write_files, write_output
+from metaflow.data.documents import read_document
+from metaflow.data.encoding import decode, is_binary
+from metaflow.data.folders import walk
+from metaflow.data.inputs import Inputs, first, load_inputs
+from metaflow.data.previews import describe, kind_of, preview
+from metaflow.data.reading import read_text
+from metaflow.data.structured import read_json
+from metaflow.data.writers import render
+
+__all__ = [
+    "Inputs",
+    "check_destination",
+    "decode",
+    "describe",
+    "first",
+    "is_binary",
+    "kind_of",
+    "load_inputs",
+    "preview",
+    "read_document",
+    "read_json",
+    "read_text",
+    "render",
+    "walk",
+    "wanted",
+    "write_files",
+    "write_output",
+]

@@ -1,0 +1,50 @@
+"""A spreadsheet cell as text: as it is displayed where that carries meaning, and never rounded."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+
+_LITERAL = re.compile(r'"([^"]*)"|\\(.)|\[[^]]*]|[_*].|(.)')
+
+
+def cell_text(value: object, number_format: str) -> str:
+    if isinstance(value, str):
+        # Excel writes control characters as _x000D_.
+        text = re.sub(r"_x00([01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value) if "_x00" in value else value
+        return text.replace("\r\n", "\n").replace("\r", "\n")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return _number(value, number_format)
+    if isinstance(value, datetime):
+        return value.date().isoformat() if value.time() == time() and "h" not in number_format.lower() else str(value)
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
+        return f"{'-' if value.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return value.isoformat() if isinstance(value, date | time) else ""
+
+
+def _number(value: float, number_format: str) -> str:
+    # Spreadsheets keep 15 digits. The rest is the noise of binary fractions, as in 0.1 + 0.2.
+    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
+    pieces, places, percent = _layout(number_format)
+    zeros = pieces.count(None)
+    if zeros > 1 and number >= 0 and number == number.to_integral_value():
+        digits = f"{number:.0f}".zfill(zeros)
+        groups = iter([digits[: 1 - zeros], *digits[1 - zeros :]])
+        return "".join(next(groups) if piece is None else piece for piece in pieces)
+    whole, _, fraction = f"{number.scaleb(2) if percent else number:f}".partition(".")
+    fraction = fraction.rstrip("0").ljust(places, "0")
+    return whole + (f".{fraction}" if fraction else "") + ("%" if percent else "")
+
+
+@lru_cache(maxsize=256)
+def _layout(number_format: str) -> tuple[list[str | None], int, bool]:
+    """The pieces of a code such as 000-0000 (None for a digit), the decimal places, and whether it is a percentage."""
+    tokens = _LITERAL.findall(number_format.partition(";")[0])
+    code = "".join(token[2] for token in tokens)
+    is_code = re.fullmatch(r"[0 ()-]+", code)
+    pieces = [None if token[2] == "0" else "".join(token) for token in tokens] if is_code else []
+    places = re.search(r"\.(0+)(?![0#]*E)", code)
+    return pieces, len(places[1]) if places else 0, "%" in code

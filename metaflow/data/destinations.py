@@ -1,0 +1,201 @@
+"""Where a result goes: checked before the run, and written whole or not at all."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal
+
+from metaflow.data.reading import StrPath
+from metaflow.data.words import counted, listed, shown
+from metaflow.data.writers import TABLES, TEXTS, WRITERS, render, utf8
+from metaflow.errors import UsageError
+
+_MAX_NAME = 255
+# Text under such a name would be a file that nothing opens.
+_TEXT_SUFFIXES = {".pdf": ".txt", ".docx": ".md"}
+
+
+def wanted(output: StrPath | None, out_dir: StrPath | None) -> Literal["table", "text", "files"] | None:
+    """The shape of result that the destination calls for."""
+    if out_dir:
+        return "files"
+    suffix = Path(output or "").suffix.lower()
+    return "table" if suffix in TABLES else "text" if suffix in TEXTS else None
+
+
+def check_destination(output: StrPath | None, out_dir: StrPath | None, overwrite: bool = False) -> None:
+    """Leaves nothing behind. Which files `out_dir` gets is not known yet, so `overwrite` decides nothing here."""
+    if output is not None:
+        with _reported(output):
+            _probe(_output_file(output).parent)
+    if out_dir is not None:
+        with _reported(out_dir):
+            _probe(_nearest_folder(_real(out_dir)))
+
+
+def write_output(result: Any, path: StrPath) -> None:
+    with _reported(path):
+        target = _output_file(path)
+        _replace({target: WRITERS[Path(path).suffix.lower()](result)})
+
+
+def write_files(result: Any, folder: StrPath, overwrite: bool = False) -> list[str]:
+    """Writes `{path: text}`, or a list of `{"path", "text"}`, and gives the paths. A failed item's None is left out."""
+    with _reported(folder):
+        root = _real(folder)
+        files: dict[Path, bytes] = {}
+        names: dict[str, str] = {}
+        for name, content in _entries(result):
+            target = _inside(root, name)
+            if isinstance(content, str):
+                target = _inside(root, name + _TEXT_SUFFIXES.get(target.suffix.lower(), ""))
+            data = _content(content, target)
+            if (key := str(target).casefold()) in names and files.get(target) != data:
+                raise UsageError(f"the result names one file twice: {listed([names[key], name])}.")
+            files[target], names[key] = data, name
+        for target in files:
+            if clash := next((key for each in target.parents if (key := str(each).casefold()) in names), None):
+                raise UsageError(f"the result has {shown(names[clash])} as both a file and a folder.")
+            _nearest_folder(target.parent)
+            _check_replaceable(target, writable=False)
+        changed = {target: data for target, data in files.items() if not _holds(target, data)}
+        taken = [target for target in changed if target.exists()]
+        if taken and not overwrite:
+            raise UsageError(
+                f"it has {counted(len(taken), 'file')} that would be replaced "
+                f"({listed([target.relative_to(root).as_posix() for target in taken])}). "
+                "Add --overwrite, or name another folder."
+            )
+        for target in taken:
+            _check_replaceable(target)
+        for parent in {root, *(target.parent for target in changed)}:
+            parent.mkdir(parents=True, exist_ok=True)
+        _replace(changed)
+    return [str(Path(folder, target.relative_to(root))) for target in files]
+
+
+def _entries(result: Any) -> list[tuple[str, Any]]:
+    if isinstance(result, dict) and result.keys() == {"files"} and isinstance(result["files"], dict | list):
+        result = result["files"]
+    if isinstance(result, dict) and result.keys() == {"path", "text"}:
+        result = [result]
+    if isinstance(result, dict):
+        pairs = list(result.items())
+    elif isinstance(result, list) and all(item is None or _is_file(item) for item in result):
+        pairs = [(item["path"], item.get("text", item.get("content"))) for item in result if item]
+    else:
+        raise UsageError('the result is not {path: text} or a list of {"path", "text"}. Write it with -o FILE.')
+    return [(name, content) for name, content in pairs if content is not None]
+
+
+def _is_file(item: Any) -> bool:
+    return (
+        isinstance(item, dict)
+        and isinstance(item.get("path"), str)
+        and bool(item.keys() & {"text", "content", "error"})
+    )
+
+
+def _content(content: Any, target: Path) -> bytes:
+    suffix = target.suffix.lower()
+    if isinstance(content, str) and suffix != ".xlsx":
+        return utf8(content)
+    if suffix in WRITERS:
+        return WRITERS[suffix](content)
+    return utf8(render(content))
+
+
+def _inside(root: Path, name: str) -> Path:
+    """A result's paths come from a model. Both kinds of slash divide them, on every system."""
+    path = PureWindowsPath(name)
+    odd = not name.isprintable() and any(char < " " or "\ud800" <= char <= "\udfff" for char in name)
+    if odd or not path.parts or name.endswith(("/", "\\")) or any(len(utf8(part)) > _MAX_NAME for part in path.parts):
+        raise UsageError(f'"{shown(name)}" in the result is not a file name. Write the result with -o FILE.')
+    target = _real(root.joinpath(*path.parts))
+    if path.anchor or ".." in path.parts or root not in target.parents or (os.name == "nt" and ":" in name):
+        raise UsageError(f"{shown(name)} in the result lies outside the folder. Write the result with -o FILE.")
+    if any(part.lower().rstrip(". ") == ".git" for part in target.relative_to(root).parts):
+        raise UsageError(f"{shown(name)} in the result lies in .git, where a file can run commands.")
+    return target
+
+
+def _output_file(output: StrPath) -> Path:
+    target = _real(output)
+    if target.is_dir() or str(output).endswith(("/", os.sep)):
+        raise UsageError("it is a folder. Name a file, or use --out-dir.")
+    if Path(output).suffix.lower() not in WRITERS:
+        raise UsageError(f"its extension names no format. Use one of {', '.join(WRITERS)}.")
+    if not target.parent.is_dir():
+        raise UsageError(f"there is no folder {target.parent}. Create it, or name another.")
+    _check_replaceable(target)
+    return target
+
+
+def _check_replaceable(target: Path, *, writable: bool = True) -> None:
+    if os.path.lexists(target):
+        if not target.is_file():
+            raise UsageError(f"{shown(str(target), 200)} is not a regular file. Move it, or name another place.")
+        if writable:
+            target.open("ab").close()  # fails if it is read-only, or on Windows open in Excel
+
+
+def _nearest_folder(path: Path) -> Path:
+    found = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    if not found.is_dir():
+        raise UsageError(f"{shown(str(found), 200)} is a file, not a folder. Move it, or name another place.")
+    return found
+
+
+def _holds(target: Path, data: bytes) -> bool:
+    return target.is_file() and target.stat().st_size == len(data) and target.read_bytes() == data
+
+
+def _real(path: StrPath) -> Path:
+    if not str(path):
+        raise UsageError("the path is empty.")
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (never raises)
+
+
+def _spare(folder: Path) -> Path:
+    return folder / f".metaflow-{os.urandom(8).hex()}.tmp"
+
+
+def _probe(folder: Path) -> None:
+    """Only trying tells: permissions say nothing of read-only mounts."""
+    spare = _spare(folder)
+    spare.touch(exist_ok=False)
+    spare.unlink()
+
+
+def _replace(files: dict[Path, bytes]) -> None:
+    """Every file is on the disk before the first takes its place, so a full disk changes nothing."""
+    spares = {target: _spare(target.parent) for target in files}
+    try:
+        for target, spare in spares.items():
+            with spare.open("xb") as file:
+                if target.exists():
+                    spare.chmod(stat.S_IMODE(target.stat().st_mode))
+                file.write(files[target])
+                file.flush()
+                os.fsync(file.fileno())
+        for target, spare in spares.items():
+            spare.replace(target)
+    finally:
+        for spare in spares.values():
+            with suppress(OSError):
+                spare.unlink()
+
+
+@contextmanager
+def _reported(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"Cannot write to {path}: {error}") from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UsageError(
+            f"Cannot write to {path}: {reason}. Check the permissions, the free space and that no program has it open."
+        ) from None

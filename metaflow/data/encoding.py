@@ -1,0 +1,132 @@
+"""Bytes to text, in whatever encoding they were saved.
+
+Statistical detectors misjudge short files, and most files that people save by hand are short. So the common
+encodings are recognised by rule, and charset-normalizer is asked only about the rest.
+"""
+
+import codecs
+import re
+
+from metaflow.errors import UsageError
+
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+    "\ufeff".encode("gb18030"): "gb18030",
+}
+_LABELS = {"gb18030": "GBK", "cp932": "Shift-JIS", "cp949": "EUC-KR", "cp950": "Big5", "mac-roman": "Mac Roman"}
+_OTHERS = ["gb18030", "cp950", "cp932", "euc_jp", "cp949", "koi8_r", "cp874", "mac_roman"]
+_OTHERS += [f"cp{page}" for page in range(1250, 1258)]
+_SAMPLE = 8192
+_CONTROLS = bytes([*range(7), *range(14, 26), *range(28, 32)])
+_MAGIC = (b"%PDF-", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
+# What other encodings look like as Windows-1252: long runs, rare signs, and signs or capitals inside a word.
+_NOT_WESTERN = r"[^\0-\x7f\xa0]{4}|[\x80-\x9f¤¦¨¬¯¸ƒˆ˜‡‰]|[a-z][À-ÖØ-ÞŽŠŸŒ]|[a-z][¡-¬¯-³¶¹-¿‚„†‹›][a-z]"
+
+
+def is_binary(data: bytes) -> bool:
+    head = data[:_SAMPLE]
+    if head.startswith(tuple(_BOMS)):
+        return False
+    if head.startswith(_MAGIC):
+        return True
+    controls = len(head) - len(head.translate(None, _CONTROLS))
+    return (b"\0" in head or controls > 2 + len(head) // 20) and not _wide(head)
+
+
+def decode(data: bytes, name: str = "the text", encoding: str = "") -> tuple[str, str]:
+    """The text, without a byte-order mark, and the name of its codec. Line ends stay as they are."""
+    encoding = encoding or next((codec for bom, codec in _BOMS.items() if data.startswith(bom)), "")
+    encoding = encoding or _wide(data[:_SAMPLE]) or _narrow(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise UsageError(
+            f"{name}, line {line}: byte 0x{data[error.start]:02X} is not valid {label(encoding)}. The file is damaged, "
+            "or not all in that encoding. Save it again as UTF-8, or for an input add #encoding=NAME to its path."
+        ) from None
+    return text.lstrip("\ufeff"), encoding
+
+
+def label(encoding: str) -> str:
+    """The name by which people know a codec."""
+    if encoding.startswith("cp125"):
+        return f"Windows-{encoding[2:]}"
+    return _LABELS.get(encoding) or encoding.upper().removesuffix("-LE").removesuffix("-BE")
+
+
+def _wide(head: bytes) -> str:
+    """UTF-16 or UTF-32 with no mark: the reading that is all printable and has most ASCII."""
+    if b"\0" not in head:
+        return ""
+    best, most = "", 0
+    for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        try:
+            text = codecs.getincrementaldecoder(codec)().decode(head, final=len(head) < _SAMPLE)
+        except UnicodeDecodeError:
+            continue
+        odd = sum(not (char.isprintable() or char.isspace()) for char in text)
+        plain = len(text.encode("ascii", "ignore"))
+        # A stray NUL in 8-bit text reads as a page of rare Chinese, whose bytes are all ASCII.
+        stray = head.isascii() and 4 * plain < len(text) and b"\n\0" not in head and b"\0\n" not in head
+        if "\0" not in text and not stray and odd <= len(text) // 50 and plain > most:
+            best, most = codec, plain
+    return best
+
+
+def _narrow(data: bytes) -> str:
+    if data.isascii() or _decoded(data, "utf-8") is not None:
+        return "utf-8"
+    sample = b"\n".join([line for line in data.splitlines() if not line.isascii()][:2000])
+    as_utf8 = sample.decode("utf-8", "replace")
+    broken = as_utf8.count("\ufffd")
+    if _share(sample, "gb18030", "gb2312", 0xA1, 0xD7) >= 0.75 and not _is_korean(sample):
+        return "gb18030"
+    if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * broken and _decoded(sample, "gb18030") is None:
+        return "utf-8"  # damaged, and any other reading would garble the sound part
+    western = _decoded(sample, "cp1252")
+    if western and 20 * len(re.findall(_NOT_WESTERN, western)) <= len(re.findall(r"[^\0-\x7f]", western)):
+        return "cp1252"
+    if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 4 * broken:
+        return "utf-8"
+    return "cp949" if _is_korean(sample) else _guess(sample)
+
+
+def _guess(sample: bytes) -> str:
+    if _share(sample, "cp932", "shift_jis", 0x81, 0x98) >= 0.9 and re.search(rb"(?:[\x82\x83].){2}", sample):
+        return "cp932"
+    if _share(sample, "cp950", "big5", 0xA1, 0xC6) >= 0.9:
+        return "cp950"
+    if _share(sample, "gb18030", "gb2312", 0xA1, 0xD7) >= 0.5:
+        return "gb18030"
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(sample, cp_isolation=_OTHERS, preemptive_behaviour=False).best()
+    return codecs.lookup(best.encoding).name if best else "utf-8"
+
+
+def _is_korean(sample: bytes) -> bool:
+    """Hangul has the bytes of the first half of common Chinese, and no Chinese text keeps to that half."""
+    hangul = set(re.findall("[가-힣]", _decoded(sample, "cp949") or ""))
+    return len(hangul) >= 12 and _share(sample, "cp949", "cp949", 0xA1, 0xC8) >= 0.97
+
+
+def _share(sample: bytes, codec: str, core: str, low: int, high: int) -> float:
+    """The share of non-ASCII characters that are everyday ones: those whose first byte in `core` is in a range."""
+    text = (_decoded(sample, codec) or "")[: 8 * _SAMPLE]
+    found = re.findall(r"[^\0-\x7f]", text)
+    # One character between Latin letters is two accented letters, as in GRÖßE.
+    inside = len(re.findall(r"[A-Za-z][^\0-\x7f](?=[A-Za-z])", text))
+    everyday = sum(low <= (char.encode(core, "ignore") or b"\0")[0] <= high for char in found)
+    return everyday / len(found) if len(found) > inside else 0.0
+
+
+def _decoded(data: bytes, codec: str) -> str | None:
+    try:
+        return data.decode(codec)
+    except UnicodeDecodeError:
+        return None

@@ -1,0 +1,62 @@
+"""What may follow a path, as in `@book.xlsx#Sheet#header=3`: the way out of each ambiguity."""
+
+import codecs
+from typing import NamedTuple
+
+from metaflow.errors import UsageError
+
+_CHOICES = {
+    "format": ("csv", "tsv", "xlsx", "json", "jsonl", "yaml", "toml", "text", "pdf", "docx"),
+    "quotes": ("none",),
+    "ragged": ("keep", "skip"),
+    "duplicates": ("number",),
+    "formulas": ("keep",),
+    "ignored": ("keep",),
+}
+_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " ", "none": "\0"}
+
+
+class Options(NamedTuple):
+    """Each is empty unless the user gave it."""
+
+    format: str = ""
+    encoding: str = ""
+    sheet: str = ""
+    header: str = ""
+    delimiter: str = ""
+    """One character. NUL, which no text file holds, for a table of one column."""
+    quotes: str = ""
+    ragged: str = ""
+    duplicates: str = ""
+    formulas: str = ""
+    ignored: str = ""
+
+
+def parse_options(parts: list[str]) -> Options:
+    given = {}
+    for part in parts:
+        key, equals, value = part.partition("=")
+        if not equals:
+            key, value = "sheet", part
+        if key not in Options._fields:
+            raise UsageError(f"#{part} is not an option. The options are {', '.join(Options._fields)}.")
+        given[key] = value if key == "sheet" else _checked(key, value.lower())
+    return Options(**given)
+
+
+def _checked(key: str, value: str) -> str:
+    if key == "encoding":
+        try:
+            "a".encode(value)
+        except (LookupError, ValueError):
+            raise UsageError(f"#encoding={value} is unknown. Try utf-8, utf-16, gbk or windows-1252.") from None
+        return codecs.lookup(value).name
+    if key == "delimiter":
+        if len(value := _DELIMITERS.get(value, value)) != 1 or value in '"\r\n':
+            raise UsageError("#delimiter takes one character, or comma, semicolon, tab, pipe, space or none.")
+    elif key == "header":
+        if value != "none" and not (value.isdecimal() and len(value) < 10 and int(value)):
+            raise UsageError("#header takes the number of the line or row with the column names, or none.")
+    elif value not in _CHOICES[key]:
+        raise UsageError(f"#{key} takes {' or '.join(_CHOICES[key])}, not {value!r}.")
+    return value

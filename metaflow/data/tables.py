@@ -1,0 +1,166 @@
+"""Rows of cells to records: which row is the header, and whether the others fit it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from metaflow.data import limits
+from metaflow.data.options import Options
+from metaflow.data.words import counted, listed, shown
+from metaflow.errors import UsageError
+
+Row = tuple[int, list[str]]
+"""The number of a line, or of a sheet's row, and its cells."""
+Table = list[dict[str, str]]
+
+HEAD = 100
+"""How many rows decide the delimiter and the header."""
+_PADDING = "\ufeff\u200b\u200e\u200f"
+
+
+class Source(NamedTuple):
+    name: str
+    options: Options
+    is_sheet: bool = False
+    """A sheet has no ragged rows: a cell's place says which column it is in."""
+    banners: Collection[int] = ()
+    """Rows with a cell merged across columns."""
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {'row' if self.is_sheet else 'line'} {number}"
+
+
+def records(rows: Iterable[Row], source: Source, notes: list[str]) -> Table:
+    filled = (row for row in rows if any(map(str.strip, row[1])))
+    header, body = _split(filled, source, notes)
+    names = _names(header, source, notes)
+    named = [at for at, name in enumerate(names) if name]
+    width = named[-1] + 1 if named else len(names)
+    kept: list[list[str]] = []
+    ragged, repeats = [], 0
+    for number, cells in body:
+        if len(named) > 1 and cells[1:] == header[1][1:] and _trimmed(cells[0]) == names[0]:
+            repeats += 1
+            continue
+        if not source.is_sheet and (len(cells) < width or any(map(str.strip, cells[len(names) :]))):
+            if not source.options.ragged:
+                raise _ragged(source, (number, cells), header[0], width)
+            ragged.append(str(number))
+            if source.options.ragged == "skip":
+                continue
+        kept.append(cells)
+        check_cells(len(kept) * len(names), source.name)
+    if not kept:
+        raise UsageError(
+            f"{source.place(header[0])} is a header with no rows under it. If it is data, add #header=none to the path."
+        )
+    if ragged:
+        verb = "skipped" if source.options.ragged == "skip" else "kept"
+        notes.append(f"{verb} {counted(len(ragged), 'ragged row')} (line {listed(ragged)})")
+    if repeats:
+        notes.append(f"skipped {counted(repeats, 'repeated header')}")
+    return _table(names, kept, source.name)
+
+
+def check_cells(cells: int, name: str) -> None:
+    if cells > limits.MAX_CELLS:
+        raise UsageError(f"{name} has more than the limit of {limits.MAX_CELLS:,} cells. Give it in parts.")
+
+
+def header_index(head: list[Row], source: Source) -> int:
+    """How many of the first rows that are not empty stand above the header."""
+    counts = [sum(map(bool, map(str.strip, cells))) for _, cells in head]
+    for at, (number, cells) in enumerate(head[:-1]):
+        below = counts[at + 1 :]
+        # One stray wide row must not turn all above it into titles.
+        full = sorted(below)[len(below) * 2 // 3]
+        apart = head[at + 1][0] > number + 1 or number in source.banners
+        if source.is_sheet:
+            remark = False
+        else:
+            usual = Counter(len(row[1]) for row in head[at + 1 :]).most_common(1)[0][0]
+            remark = cells[0].startswith("#") and len(cells) != usual
+        labelled = cells[0].rstrip().endswith((":", "："))
+        narrow = counts[at] == 1 or 2 * counts[at] <= full or apart or labelled or _in_block(head, counts, at, full)
+        # pandas leaves the name of its index column empty.
+        indexed = len(cells) == 2 == full and not cells[0] and not apart and not source.is_sheet
+        if not (remark or (narrow and counts[at] < full and not indexed)):
+            return at
+    return len(head) - 1 if len(head) > 1 and counts[-1] > counts[-2] else 0
+
+
+def _in_block(head: list[Row], counts: list[int], at: int, full: int) -> bool:
+    """Whether only narrow rows, and then an empty one, lie between this row and a full one."""
+    end = next((index for index in range(at + 1, len(head)) if counts[index] >= full), at)
+    return at < end <= at + 20 and head[end][0] - head[at][0] > end - at and max(counts[at:end]) <= 2
+
+
+def _split(rows: Iterator[Row], source: Source, notes: list[str]) -> tuple[Row, Iterator[Row]]:
+    head = list(islice(rows, HEAD))
+    if not head:
+        raise UsageError(f"{source.name} is empty, and a table was expected.")
+    rows, wanted = chain(head, rows), source.options.header
+    if wanted == "none":
+        return (head[0][0], [""] * len(head[0][1])), rows
+    number = int(wanted) if wanted else head[header_index(head, source)][0]
+    for skipped, row in enumerate(rows):
+        if row[0] == number:
+            notes += [f"skipped {counted(skipped, 'title row')}"] if skipped else []
+            return row, rows
+    raise UsageError(f"{source.place(number)} is empty, so it cannot be the header. Correct #header={wanted}.")
+
+
+def _names(header: Row, source: Source, notes: list[str]) -> list[str]:
+    names = [_trimmed(cell) for cell in header[1]]
+    taken, first = set(names), dict[str, int]()
+    uses: Counter[str] = Counter()
+    for at, name in enumerate(names):
+        if name and first.setdefault(name, at) != at:
+            if not source.options.duplicates:
+                raise UsageError(
+                    f'{source.place(header[0])}: columns {first[name] + 1} and {at + 1} are both named "{shown(name)}". '
+                    "Rename one, or add #duplicates=number to the path. If this is not the header, add #header=N or "
+                    "#header=none."
+                )
+            while names[at] in taken:
+                uses[name] += 1
+                names[at] = f"{name} {uses[name] + 1}"
+            taken.add(names[at])
+    if any(names) and not any(char.isalpha() for name in names for char in name) and not source.options.header:
+        notes.append("the header looks like data (if it is, add #header=none)")
+    return names
+
+
+def _trimmed(cell: str) -> str:
+    return " ".join(cell.strip().strip(_PADDING).split())
+
+
+def _table(names: list[str], rows: list[list[str]], name: str) -> Table:
+    """A column with no name is dropped if it is empty, and else named by its place."""
+    width = max(len(names), max(map(len, rows)))
+    check_cells(width * len(rows), name)
+    for cells in rows:
+        cells += [""] * (width - len(cells))
+    columns, taken = {}, set(names)
+    for at, column in enumerate(names + [""] * (width - len(names))):
+        if not column and any(cells[at].strip() for cells in rows):
+            column = f"column {at + 1}"
+            while column in taken:
+                column += "_"
+        if column:
+            columns[column] = at
+    return [{column: cells[at] for column, at in columns.items()} for cells in rows]
+
+
+def _ragged(source: Source, row: Row, header: int, width: int) -> UsageError:
+    number, cells = row
+    if width == 1:
+        advice = "If each line is one value, add #delimiter=none to the path. If the header is lower, add #header=N."
+    else:
+        mend = "Put quotes around a cell that holds the delimiter" if len(cells) > width else "Complete the row"
+        advice = f"{mend}, or add #ragged=keep or #ragged=skip to the path. If the header is elsewhere, add #header=N."
+    return UsageError(
+        f'{source.place(number)}: the row that starts "{shown(cells[0], 30)}" has {counted(len(cells), "cell")}, '
+        f"but the header on line {header} has {width}. {advice}"
+    )

@@ -5,7 +5,7 @@ from metaflow.data.documents import read_document
 from metaflow.data.encoding import decode, is_binary
 from metaflow.data.folders import walk
 from metaflow.data.inputs import Inputs, first, load_inputs
-from metaflow.data.previews import describe, kind_of, preview
+from metaflow.data.previews import describe, preview
 from metaflow.data.reading import read_text
 from metaflow.data.structured import read_json
 from metaflow.data.writers import render
@@ -17,7 +17,6 @@ __all__ = [
     "describe",
     "first",
     "is_binary",
-    "kind_of",
     "load_inputs",
     "preview",
     "read_document",

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 from metaflow.data.folders import WILDCARD, read_folder, read_glob
 from metaflow.data.formats import check_options, parse_file
 from metaflow.data.options import Options, parse_options
-from metaflow.data.previews import summary
+from metaflow.data.previews import shape_of
 from metaflow.data.reading import read_bytes, read_stream
 from metaflow.data.structured import parse_json, well_formed
 from metaflow.data.words import shown
@@ -36,7 +36,7 @@ def load_inputs(specs: Sequence[str], folder: str, stdin: BinaryIO | None) -> In
                     f"The input {shown(name)} is given twice. Rename one, or give several files as a folder or a glob."
                 )
             inputs.values[name] = value
-            inputs.notes.append(", ".join([summary(name, value), *notes]))
+            inputs.notes.append(", ".join([str(shape_of(name, value)), *notes]))
     return inputs
 
 

@@ -7,7 +7,7 @@ the first items, and rows added to a table do not cost a new script.
 import json
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from metaflow.data.words import clipped, counted, shown
 from metaflow.display import escaped
@@ -22,7 +22,18 @@ _MAX_INPUTS = 30
 _DETAIL = ((200, 60), (80, 40), (30, 20), (20, 8), (10, 3))
 
 
-def kind_of(value: Any) -> Kind:
+class Shape(NamedTuple):
+    """One input. As text, it is a line for the approval screen."""
+
+    name: str
+    kind: Kind
+    size: str
+
+    def __str__(self) -> str:
+        return f"{shown(self.name)}: {self.size}"
+
+
+def _kind(value: Any) -> Kind:
     if isinstance(value, list):
         if not value or not all(isinstance(item, dict) for item in value):
             return "list"
@@ -30,12 +41,12 @@ def kind_of(value: Any) -> Kind:
     return "text" if isinstance(value, str) else "object" if isinstance(value, dict) else "value"
 
 
-def describe(values: Mapping[str, Any]) -> list[str]:
-    return [summary(name, value) for name, value in values.items()]
+def describe(values: Mapping[str, Any]) -> list[Shape]:
+    return [shape_of(name, value) for name, value in values.items()]
 
 
-def summary(name: str, value: Any) -> str:
-    match kind_of(value):
+def shape_of(name: str, value: Any) -> Shape:
+    match kind := _kind(value):
         case "table":
             size = f"{counted(len(value), 'row')}, {counted(len(_columns(value)), 'column')}"
         case "files":
@@ -48,7 +59,7 @@ def summary(name: str, value: Any) -> str:
             size = f"an object with {counted(len(value), 'key')}"
         case "value":
             size = shown(json.dumps(value, default=str))
-    return f"{shown(name)}: {size}"
+    return Shape(name, kind, size)
 
 
 def preview(values: Mapping[str, Any]) -> str:
@@ -60,8 +71,8 @@ def preview(values: Mapping[str, Any]) -> str:
 
 
 def _fitted(name: str, value: Any, room: int) -> str:
-    head = f"inputs[{_json(clipped(name, 60))}]: {_shape(value)}"
-    if kind_of(value) == "table":
+    head = f"inputs[{_json(clipped(name, 60))}]: {_outline(value)}"
+    if _kind(value) == "table":
         head += f"\n  keys: {_keys(value, room * 2 // 3)}"
     for length, entries in _DETAIL:
         if isinstance(value, list):
@@ -73,8 +84,8 @@ def _fitted(name: str, value: Any, room: int) -> str:
     return clipped(head, room)
 
 
-def _shape(value: Any) -> str:
-    match kind_of(value):
+def _outline(value: Any) -> str:
+    match _kind(value):
         case "table":
             return f"a list of {_magnitude(len(value))} rows, each a dict"
         case "files":

@@ -119,9 +119,9 @@ def _names(header: Row, source: Source, notes: list[str]) -> list[str]:
         if name and first.setdefault(name, at) != at:
             if not source.options.duplicates:
                 raise UsageError(
-                    f'{source.place(header[0])}: columns {first[name] + 1} and {at + 1} are both named "{shown(name)}". '
-                    "Rename one, or add #duplicates=number to the path. If this is not the header, add #header=N or "
-                    "#header=none."
+                    f'{source.place(header[0])}: columns {first[name] + 1} and {at + 1} are both named '
+                    f'"{shown(name)}". Rename one, or add #duplicates=number to the path. If this is not the header, '
+                    "add #header=N or #header=none."
                 )
             while names[at] in taken:
                 uses[name] += 1

@@ -1,6 +1,6 @@
 """The tools that the user granted: files, web pages, fixed commands, MCP servers and trusted functions."""
 
-from metaflow.tools.functions import function_tool
+from metaflow.tools.options import function_tool
 from metaflow.tools.tool import OutcomeUnknown, Tool, ToolFailure
 from metaflow.tools.toolbox import Toolbox, open_toolbox
 

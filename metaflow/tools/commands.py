@@ -16,8 +16,7 @@ from anyio.abc import Process
 from metaflow.errors import UsageError
 from metaflow.settings import Settings
 from metaflow.tools import keeper
-from metaflow.tools.environment import child_environment
-from metaflow.tools.processes import find_program, kept
+from metaflow.tools.processes import child_environment, find_program, kept
 from metaflow.tools.tool import Json, OutcomeUnknown, Tool, ToolFailure, record, require_name, string
 
 OUTPUT_BYTES = 24_000
@@ -88,7 +87,7 @@ class _Command:
                 start_new_session=True,
                 pass_fds=[report],
             )
-        return process
+        return process  # noqa: RET504  (mypy takes a cancel scope to swallow exceptions)
 
 
 async def _watch(process: Process, timeout: float) -> tuple[str, bool]:

@@ -32,7 +32,7 @@ _FOUND = record(
 
 def file_tools(settings: Settings) -> list[Tool]:
     folders = Folders(settings)
-    return _readers(folders) + (_writers(folders) if folders.writable else [])
+    return (_readers(folders) if folders.readable else []) + (_writers(folders) if folders.writable else [])
 
 
 def _in_thread(work: Callable[..., Any]) -> Any:

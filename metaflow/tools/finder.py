@@ -90,13 +90,20 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
 
 
 def _found(line: str, matches: Callable[[str], bool]) -> str | None:
-    check_cancelled()
-    if len(line) <= _WINDOW:
-        return clipped(line, _SHOWN) if matches(line) else None
-    for start in range(0, len(line), _WINDOW - _OVERLAP):
+    """The line if it matches, or of a long one the part that does."""
+    start = _first_piece(line, range(0, len(line) or 1, _WINDOW - _OVERLAP), _WINDOW, matches)
+    if start is None:
+        return None
+    if len(line) <= _SHOWN:
+        return line
+    start = _first_piece(line, range(start, min(start + _WINDOW, len(line)), _SHOWN // 2), _SHOWN, matches) or start
+    return "…" * bool(start) + clipped(line[start:], _SHOWN)
+
+
+def _first_piece(line: str, starts: range, size: int, matches: Callable[[str], bool]) -> int | None:
+    for start in starts:
         check_cancelled()
-        # A line end at each cut, which `.` does not match, keeps ^ and $ from matching there.
-        piece = ("\n" if start else "") + line[start : start + _WINDOW] + ("\n" if start + _WINDOW < len(line) else "")
-        if matches(piece):
-            return clipped(line, _SHOWN)
+        # A mark at each cut keeps ^ and $ from matching there.
+        if matches("\0" * bool(start) + line[start : start + size] + "\0" * (start + size < len(line))):
+            return start
     return None

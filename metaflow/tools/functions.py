@@ -5,70 +5,27 @@ import inspect
 import json
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any
 
 import anyio
 
 from metaflow.errors import UsageError
+from metaflow.tools.options import default_name, options_of
 from metaflow.tools.tool import Json, Tool, ToolFailure, require_name, usable
 from metaflow_sandbox.language.concurrency import resolve
 from metaflow_sandbox.language.errors import SchemaError
 from metaflow_sandbox.language.schemas import Shape, shape_of
 from metaflow_sandbox.language.values import to_json
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_MARK = "__metaflow_tool__"
 _CONTEXT = "request_context"
 _THREADS = 64
-
-
-@dataclass(frozen=True)
-class _Options:
-    name: str | None = None
-    description: str | None = None
-    read_only: bool = False
-
-
-@overload
-def function_tool(
-    function: F, /, *, name: str | None = None, description: str | None = None, read_only: bool = False
-) -> F: ...
-@overload
-def function_tool(
-    *, name: str | None = None, description: str | None = None, read_only: bool = False
-) -> Callable[[F], F]: ...
-def function_tool(
-    function: Any = None, /, *, name: str | None = None, description: str | None = None, read_only: bool = False
-) -> Any:
-    """Say how a function in `tools=` is offered. Works as a decorator too, and leaves the original unchanged.
-
-    A call of a `read_only` tool needs no approval. The name and description default to the function's own.
-    """
-    if function is None:
-        return functools.partial(function_tool, name=name, description=description, read_only=read_only)
-    if not callable(function):
-        raise TypeError('function_tool() takes a function; to name a tool, write function_tool(name="...")')
-
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
-        return await function(*args, **kwargs)
-
-    marked = functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else plain)
-    if not hasattr(function, "__name__"):
-        marked.__name__ = _default_name(function)
-    setattr(marked, _MARK, _Options(name, description, read_only))
-    return marked
 
 
 def tool_from_function(function: Callable[..., Any]) -> Tool:
     if not callable(function):
         raise UsageError(f"tools= takes functions, not {function!r}. Built-in tools come with their grants.")
-    options = getattr(function, _MARK, _Options())
-    name = options.name or _default_name(function)
+    options = options_of(function)
+    name = options.name or default_name(function)
     require_name(name, "tools= (function_tool(f, name=...) renames a function)")
     origin = f"the function {name} in tools="
     try:
@@ -88,7 +45,7 @@ def tool_from_function(function: Callable[..., Any]) -> Tool:
 
     async def run(arguments: Json, request_context: Mapping[str, Any]) -> Any:
         values = typed(arguments) | {_CONTEXT: dict(request_context)}
-        bound = inspect.BoundArguments(signature, {k: values[k] for k in signature.parameters if k in values})  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(signature, {k: values[k] for k in signature.parameters if k in values})
         call = functools.partial(function, *bound.args, **bound.kwargs)
         try:
             if inspect.iscoroutinefunction(function):
@@ -122,12 +79,6 @@ def _written(function: Any) -> Any:
     return function if inspect.isroutine(function) else type(function).__call__
 
 
-def _default_name(function: Any) -> str:
-    if isinstance(function, functools.partial):
-        return _default_name(function.func)
-    return getattr(function, "__name__", type(function).__name__)
-
-
 def _parameters(name: str, signature: inspect.Signature, hints: Mapping[str, Any]) -> Shape:
     from pydantic import ConfigDict, Field, PydanticUserError, create_model
     from pydantic.fields import FieldInfo
@@ -138,7 +89,7 @@ def _parameters(name: str, signature: inspect.Signature, hints: Mapping[str, Any
         if each.name != _CONTEXT and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             default = ... if each.default is each.empty else each.default
             notes = [default] if isinstance(default, FieldInfo) else []
-            annotation = typing.Annotated[(hints.get(each.name, Any), *notes, Field(alias=each.name))]
+            annotation: Any = typing.Annotated[(hints.get(each.name, Any), *notes, Field(alias=each.name))]
             fields[f"field{len(fields)}"] = annotation if notes else (annotation, default)
     try:
         return shape_of(create_model(name, __config__=ConfigDict(extra="forbid"), **fields))

@@ -9,8 +9,7 @@ from typing import Any
 from metaflow.data import read_json
 from metaflow.errors import UsageError
 from metaflow.settings import Settings
-from metaflow.tools.environment import child_environment
-from metaflow.tools.processes import find_program
+from metaflow.tools.processes import child_environment, find_program
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _EXAMPLE = '{"mcpServers": {"time": {"command": "mcp-server-time"}}}'

@@ -20,6 +20,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from metaflow.tools.hosts import is_loopback
 from metaflow.tools.mcp_config import LocalServer, RemoteServer, Server
 from metaflow.tools.processes import kept
 from metaflow.tools.tool import Json, OutcomeUnknown, ToolFailure
@@ -185,6 +186,7 @@ class _Session:
                     headers=server.headers,
                     timeout=httpx2.Timeout(None, connect=30),  # each call has the toolbox's deadline
                     event_hooks={"response": [note_refusal]},
+                    trust_env=not is_loopback(httpx2.URL(server.url)),  # a proxy cannot reach this machine's loopback
                 )
                 await stack.enter_async_context(http)
                 transport = streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
@@ -195,7 +197,8 @@ async def _all_tools(client: Client) -> list[wire.Tool]:
     if client.server_capabilities.tools is None:
         return []
     tools: dict[str, wire.Tool] = {}
-    cursor, seen = None, set()
+    cursor: str | None = None
+    seen: set[str | None] = set()
     while cursor not in seen:  # None after the last page, and an old cursor from a server that goes in circles
         seen.add(cursor)
         page = await client.list_tools(cursor=cursor)

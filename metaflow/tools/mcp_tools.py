@@ -11,7 +11,7 @@ from mcp import types as wire
 
 from metaflow.errors import UsageError
 from metaflow.settings import Settings
-from metaflow.tools.environment import Keys
+from metaflow.tools.keys import Keys
 from metaflow.tools.mcp_config import Server
 from metaflow.tools.mcp_connection import Connection
 from metaflow.tools.tool import Json, Tool, ToolFailure, usable

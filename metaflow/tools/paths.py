@@ -24,31 +24,24 @@ FILE_BYTES = 32_000_000
 _LONGEST_PATH = 4096
 
 
-class TooLarge(ToolFailure):
-    pass
-
-
 class Folders:
     """The granted folders."""
 
     def __init__(self, settings: Settings) -> None:
         require_posix("--allow-read" if settings.allow_read else "--allow-write")
         self._base = _real(settings.folder)
-        self.writable = self._roots(settings.allow_write, "--allow-write")
-        self.readable = list(dict.fromkeys(self._roots(settings.allow_read, "--allow-read") + self.writable))
+        self.readable = [self._root(folder, "--allow-read") for folder in settings.allow_read]
+        self.writable = [self._root(folder, "--allow-write", may_be_new=True) for folder in settings.allow_write]
         self._protected = Protected(settings)
 
-    def _roots(self, folders: Sequence[str], flag: str) -> list[Path]:
-        roots = []
-        for folder in folders:
-            root = self._base if "\0" in folder else _real(self._base / os.path.expanduser(folder))  # noqa: PTH111
-            if not folder or "\0" in folder:  # an unset shell variable must not grant the working folder
-                raise UsageError(f"{flag} needs a folder; write {flag} . for the working folder.")
-            if not root.is_dir():
-                advice = "Grant the folder that holds it" if root.exists() else "Create it, or check the spelling"
-                raise UsageError(f"{flag} {folder}: there is no folder {root}. {advice}.")
-            roots.append(root)
-        return roots
+    def _root(self, folder: str, flag: str, *, may_be_new: bool = False) -> Path:
+        if not folder or "\0" in folder:  # an unset shell variable must not grant the working folder
+            raise UsageError(f"{flag} needs a folder; write {flag} . for the working folder.")
+        root = _real(self._base / os.path.expanduser(folder))  # noqa: PTH111
+        if root.is_dir() or (may_be_new and not root.exists() and root.parent.is_dir()):
+            return root
+        advice = "Grant the folder that holds it" if root.exists() else "Create it, or check the spelling"
+        raise UsageError(f"{flag} {folder}: there is no folder {root}. {advice}.")
 
     def resolve(self, path: str, *, write: bool = False) -> Path:
         """The real path, if a grant reaches it."""
@@ -60,7 +53,7 @@ class Folders:
         if not inside:
             verb, flag = ("written", "--allow-write") if write else ("read", "--allow-read")
             raise ToolFailure(
-                f"{path} is outside the folders that may be {verb} ({flag}): {self.names(roots)}. "
+                f"{path} is outside the folders that may be {verb} ({flag}): {self.names(roots) or 'none'}. "
                 "Paths are relative to the working folder."
             )
         # Only the parts below the grant count: a folder that the user named was meant.
@@ -85,7 +78,7 @@ class Folders:
                 found = os.fstat(descriptor)
                 self._require_file(real, found)
                 if found.st_size > FILE_BYTES or len(data := file.read(FILE_BYTES + 1)) > FILE_BYTES:
-                    raise TooLarge(f"{self.name(real)} is over {FILE_BYTES:,} bytes, which is too large for a tool")
+                    raise ToolFailure(f"{self.name(real)} is over {FILE_BYTES:,} bytes, which is too large for a tool")
                 return data
 
     def write(self, real: Path, data: bytes) -> None:

@@ -1,13 +1,38 @@
-"""What commands and MCP servers share: finding the program, and running it under the keeper."""
+"""What commands and MCP servers share: their environment, finding the program, and running it under the keeper."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from metaflow.errors import UsageError
+from metaflow.settings import Settings
 from metaflow.tools import keeper
+from metaflow.tools.keys import Keys
+
+# An allow-list, since a secret can have any name. A command that needs more is written `env NAME=value COMMAND`.
+_PASSED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|TMPDIR|TEMP|TMP|LANG|LANGUAGE|LC_\w+|XDG_\w+|CI|NO_COLOR|DISPLAY"
+    r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+    r"|VIRTUAL_ENV|PYTHON(PATH|HOME|UTF8|HASHSEED|DONTWRITEBYTECODE)|CONDA_(PREFIX|DEFAULT_ENV)|PYENV_(ROOT|VERSION)"
+    r"|(UV|PIP)_(CACHE_DIR|INDEX_URL)|UV_(PYTHON|DEFAULT_INDEX|PROJECT_ENVIRONMENT)|NPM_CONFIG_(REGISTRY|PREFIX|CACHE)"
+    r"|NODE_(PATH|ENV|OPTIONS)|NVM_(DIR|BIN)|GO(PATH|ROOT|BIN|CACHE|MODCACHE|FLAGS|PROXY)"
+    r"|(CARGO|RUSTUP|JAVA|MAVEN|GRADLE_USER|ANDROID|GEM|PNPM)_HOME|CARGO_TARGET_DIR|RUSTUP_TOOLCHAIN|RUSTFLAGS"
+    r"|GEM_PATH|CLASSPATH|DOTNET_ROOT|DOCKER_HOST|CC|CXX|(C|CXX|CPP|LD)FLAGS|(LD|DYLD)_LIBRARY_PATH|PKG_CONFIG_PATH",
+    re.IGNORECASE,
+)
+_LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
+
+
+def child_environment(settings: Settings) -> dict[str, str]:
+    keys = Keys(settings)
+    return {
+        name: value
+        for name, value in {**os.environ, **settings.env}.items()
+        if _PASSED.fullmatch(name) and not _LOGIN_IN_URL.search(value) and keys.hide(value) == value
+    }
 
 
 def require_posix(origin: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import metaflow_sandbox
 from metaflow.settings import Settings
+from metaflow.settings.places import config_folder, default_store
 
 # Matched without regard to case, as macOS opens files.
 _SECRET = re.compile(
@@ -44,8 +45,10 @@ class Protected:
 
 def _own_files(settings: Settings) -> Iterator[Path]:
     # The first two have protected names, but may be links to files that do not.
-    for file in (".env", "metaflow.toml", *settings.mcp):
+    for file in filter(None, (".env", "metaflow.toml", settings.config, settings.env_file, *settings.mcp)):
         yield Path(settings.folder, os.path.expanduser(file))  # noqa: PTH111
+    yield config_folder()
+    yield default_store().parent
     if settings.store and "://" not in settings.store:
         store = os.path.realpath(os.path.expanduser(settings.store))  # noqa: PTH111
         for suffix in ("", "-wal", "-shm", "-journal"):

@@ -1,17 +1,14 @@
 """The one door to every tool. A call is checked against the grants here, whoever asks for it."""
 
-import difflib
+import json
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
 from typing import Any
-
-import anyio
 
 from metaflow.errors import UsageError
 from metaflow.settings import Settings
-from metaflow.tools.commands import command_tools
-from metaflow.tools.environment import Keys
-from metaflow.tools.functions import tool_from_function
+from metaflow.tools.keys import Keys
 from metaflow.tools.results import clipped, finished
 from metaflow.tools.tool import Json, OutcomeUnknown, Tool, ToolFailure, compiled
 
@@ -30,8 +27,7 @@ class Toolbox:
     """Made by `open_toolbox`. It asks nobody: approvals are the engine's."""
 
     def __init__(self, tools: Iterable[Tool], settings: Settings) -> None:
-        self._timeout = settings.call_timeout
-        self._keys = Keys(settings)
+        self._settings = settings
         self.tools: dict[str, Tool] = {}
         for tool in tools:
             if (first := self.tools.setdefault(tool.name, tool)) is not tool:
@@ -40,11 +36,15 @@ class Toolbox:
             if name not in self.tools:
                 raise UsageError(f"--approve-tool: {self._ungranted(name)}")
 
+    @cached_property
+    def _keys(self) -> Keys:
+        return Keys(self._settings)
+
     def check(self, name: str, arguments: Json) -> None:
         """Raises ToolFailure unless this call may be made. It does nothing else."""
         if (tool := self.tools.get(name)) is None:
             raise ToolFailure(self._ungranted(name))
-        if complaint := compiled(tool.parameters).complaint(arguments):
+        if complaint := _unsendable(arguments) or compiled(tool.parameters).complaint(arguments):
             takes = ", ".join(tool.parameters.get("properties", ())) or "none"
             raise ToolFailure(f"bad arguments for {name}: {complaint}. Its parameters: {takes}")
         if tool.guard is not None:
@@ -64,37 +64,51 @@ class Toolbox:
             return f"As things stand, this call fails: {self._failure(error)}"
 
     async def call(self, name: str, arguments: Json, request_context: Mapping[str, Any] | None = None) -> Any:
-        """The result, as JSON data. Raises ToolFailure, or OutcomeUnknown if the tool may have acted."""
+        """The result, as JSON data. Raises ToolFailure, or OutcomeUnknown if an action may have run."""
+        import anyio
+
         self.check(name, arguments)
-        tool = self.tools[name]
+        tool, timeout = self.tools[name], self._settings.call_timeout
         try:
-            with anyio.move_on_after(None if tool.keeps_deadline else self._timeout) as deadline:
+            with anyio.move_on_after(None if tool.keeps_deadline else timeout) as deadline:
                 result = await tool.run(arguments, request_context or {})
             if deadline.cancelled_caught:
-                raise OutcomeUnknown(f"{name} gave no result within {self._timeout:g} s (--call-timeout)")
+                raise OutcomeUnknown(f"{name} gave no result within {timeout:g} s (--call-timeout)")
             return await anyio.to_thread.run_sync(finished, tool, result, self._keys.hide)
         except Exception as error:
-            raise self._failure(error) from error
+            raise self._failure(error, acts=tool.acts) from error
 
-    def _failure(self, error: Exception) -> ToolFailure:
+    def _failure(self, error: Exception, *, acts: bool = False) -> ToolFailure:
         message = str(error) if isinstance(error, ToolFailure) else f"{type(error).__name__}: {error}"
-        kind = OutcomeUnknown if isinstance(error, OutcomeUnknown) else ToolFailure
+        kind = OutcomeUnknown if acts and isinstance(error, OutcomeUnknown) else ToolFailure
         return kind(clipped(self._keys.hide(message.encode(errors="replace").decode()), _MESSAGE_CHARACTERS))
 
     def _ungranted(self, name: str) -> str:
+        from difflib import get_close_matches
+
         message = f"no tool called {name[:100]!r} was granted."
+        qualified = [each for each in self.tools if each.endswith(f".{name}")]
         if name in _GRANTED_BY:
             message += f" It comes with {_GRANTED_BY[name]}."
-        elif near := [each for each in self.tools if each.endswith(f".{name}")] or difflib.get_close_matches(
-            name[:100], self.tools, 1
-        ):
+        elif near := qualified or get_close_matches(name[:100], self.tools, 1):
             message += f" Did you mean {near[0]}?"
         return f"{message} The granted tools: {', '.join(self.tools) or 'none'}"
 
 
+def _unsendable(arguments: Json) -> str | None:
+    try:
+        json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError:
+        return "they hold half of a surrogate pair, NaN or an infinity"
+    return None
+
+
 @asynccontextmanager
 async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
-    """Check the grants and start the MCP servers. Raises UsageError, naming the flag."""
+    """Check the grants and start the MCP servers. Raises UsageError, naming the flag.
+
+    Every run comes through here, so the code behind a grant is loaded only if that grant was given.
+    """
     tools: list[Tool] = []
     if settings.allow_read or settings.allow_write:
         from metaflow.tools.files import file_tools
@@ -104,8 +118,14 @@ async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
         from metaflow.tools.web import fetch_tool
 
         tools.append(fetch_tool(settings))
-    tools += command_tools(settings)
-    tools += map(tool_from_function, settings.tools)
+    if settings.allow_command:
+        from metaflow.tools.commands import command_tools
+
+        tools += command_tools(settings)
+    if settings.tools:
+        from metaflow.tools.functions import tool_from_function
+
+        tools += map(tool_from_function, settings.tools)
     async with AsyncExitStack() as stack:
         if settings.mcp:
             from metaflow.tools.mcp_config import read_servers

@@ -101,7 +101,7 @@ def _text(response: httpx2.Response, body: bytes) -> str:
     charset = response.charset_encoding
     if not charset and html and (found := _META_CHARSET.search(body[:4096])):
         charset = found[1].decode()
-    text = _decoded(url, body, charset if whole else charset or "utf-8")
+    text = _decoded(url, body[:BODY_BYTES], charset if whole else charset or "utf-8")
     mark = "" if whole else f"\n[clipped: only the first {BODY_BYTES:,} bytes were fetched]"
     return (readable(text, url) if html else text) + mark
 

@@ -1,0 +1,180 @@
+"""Every request here, refused ones included, is for a server that the test started on loopback."""
+
+import gzip
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from metaflow.errors import UsageError
+from metaflow.tools import OutcomeUnknown, ToolFailure, web
+from metaflow.tools.hosts import Hosts
+from metaflow.tools.html_text import readable
+
+pytestmark = pytest.mark.anyio
+
+
+class Site(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.host = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.host}"
+        self.pages, self.requests = {}, []
+        self.closing = threading.Event()
+
+    def page(self, path, body=b"", status=200, **headers):
+        self.pages[path] = (status, {name.replace("_", "-"): value for name, value in headers.items()}, body)
+        return {"url": self.url + path}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.headers)
+        status, headers, body = self.server.pages[self.path]
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        with suppress(OSError):
+            for chunk in [body] if isinstance(body, bytes) else body:
+                self.wfile.write(chunk)
+
+    def log_message(self, *args):
+        pass
+
+
+def serve():
+    with Site() as site:
+        threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
+        yield site
+        site.closing.set()
+        site.shutdown()
+
+
+site = pytest.fixture(serve, name="site")
+other = pytest.fixture(serve, name="other")
+
+
+@pytest.fixture
+async def box(toolbox, site):
+    async with toolbox(allow_host=[site.host]) as opened:
+        yield opened
+
+
+async def test_a_page_comes_as_readable_text(box, site):
+    html = b"<title>T</title><script>x()</script><h1>Caf&eacute;</h1><p>See <a href='/b'>this</a>.<ul><li>a<li>b</ul>"
+    text = await box.call("fetch_url", site.page("/", html, content_type="text/html"))
+    assert text == f"T\n\n# Café\n\nSee [this]({site.url}/b).\n- a\n- b"
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<table><tr><th>a<th>b<tr><td><td>2</table>", "| a | b\n| | 2"),
+        ("<pre>if x:\n    y</pre>", "```\nif x:\n    y\n```"),
+        ("<div hidden><div>no</div>no</div>yes<!-- no --><style>no</style>", "yes"),
+        ("<b>bo</b>ld <img alt=cat> <a href='javascript:x'>link</a>", "bold [image: cat] link"),
+        ("a<![broken]>b", "ab"),
+        ("AT&T", "AT&T"),
+    ],
+)
+def test_markup(html, text):
+    assert readable(html, "http://127.0.0.1/") == text
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        ("“é”".encode("cp1252"), {"content_type": "text/plain; charset=ISO-8859-1"}),
+        ("<meta charset=gbk>“é”".encode("gbk"), {"content_type": "text/html"}),
+        ("“é”".encode(), {"content_type": "text/plain; charset=nonsense"}),
+        (gzip.compress("“é”".encode()), {"content_encoding": "gzip"}),
+    ],
+    ids=["header", "meta", "unknown", "gzip"],
+)
+async def test_encodings(box, site, body, headers):
+    assert await box.call("fetch_url", site.page("/", body, **headers)) == "“é”"
+
+
+async def test_redirects_within_the_grant_are_followed_without_cookies(toolbox, site, other):
+    other.page("/end", b"there")
+    site.page("/next", status=307, location=f"{other.url}/end")
+    async with toolbox(allow_host=["127.0.0.1"]) as box:
+        assert await box.call("fetch_url", site.page("/", status=302, location="next", set_cookie="a=b")) == "there"
+    assert [each["cookie"] for each in site.requests + other.requests] == [None] * 3
+
+
+@pytest.mark.parametrize("target", ["http://{other}/", "//{other}/", "http://{site}@{other}/", "ftp://{other}/"])
+async def test_every_redirect_is_checked_before_it_is_followed(box, site, other, target):
+    site.page("/second", status=301, location=target.format(site=site.host, other=other.host))
+    with pytest.raises(ToolFailure, match="/second redirects elsewhere"):
+        await box.call("fetch_url", site.page("/", status=302, location="/second"))
+    assert other.requests == []
+
+
+async def test_a_circle_of_redirects_ends(box, site):
+    with pytest.raises(ToolFailure, match="more than 10 times"):
+        await box.call("fetch_url", site.page("/", status=302, location="/"))
+
+
+@pytest.mark.parametrize(
+    "url", ["http://{other}/", "http://localhost:{port}/", "http://{other}#@{site}/", "http://me:pw@{site}/", "{site}"]
+)
+async def test_a_url_outside_the_grant_is_refused_unsent(box, site, other, url):
+    with pytest.raises(ToolFailure, match=r"granted hosts|user name|URL"):
+        await box.call("fetch_url", {"url": url.format(site=site.host, other=other.host, port=site.server_port)})
+    assert site.requests == other.requests == []
+
+
+@pytest.mark.parametrize(
+    ("grant", "covered", "not_covered"),
+    [
+        ("Docs.Site.test", "https://docs.site.TEST./a", "https://docs.site.test.other.test/"),
+        ("site.test", "http://site.test:8080/", "http://www.site.test/"),
+        ("*.site.test", "https://a.b.site.test/", "https://badsite.test/"),
+        ("site.test:443", "https://site.test/", "http://site.test/"),
+        ("bücher.test", "http://xn--bcher-kva.test/", "http://bucher.test/"),
+    ],
+)
+def test_what_a_grant_covers(grant, covered, not_covered):
+    """Only the text is compared: nothing is looked up or sent."""
+    assert Hosts([grant]).allowed(covered).host
+    with pytest.raises(ToolFailure, match="not among the granted hosts"):
+        Hosts([grant]).allowed(not_covered)
+
+
+@pytest.mark.parametrize("grant", ["", "*", "https://site.test", "site.test/docs", "site.test:0", "*.0.0.1"])
+def test_a_grant_that_is_no_host_is_the_users_error(grant):
+    with pytest.raises(UsageError, match="Write HOST"):
+        Hosts([grant])
+
+
+async def test_size_is_capped_while_reading_and_after_inflating(box, site, monkeypatch):
+    monkeypatch.setattr(web, "BODY_BYTES", 1000)
+    endless = site.page("/endless", iter(lambda: b"x" * 4096, None))
+    packed = site.page("/packed", gzip.compress(b"x" * 1_000_000), content_encoding="gzip")
+    for page in (endless, packed):
+        assert await box.call("fetch_url", page) == "x" * 1000 + "\n[clipped: only the first 1,000 bytes were fetched]"
+
+
+@pytest.mark.parametrize(
+    ("page", "message"),
+    [
+        ({"body": b"No such page", "status": 404}, "HTTP 404 Not Found\nNo such page"),
+        ({"body": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "content_type": "image/png"}, "is not text"),
+        ({"body": b"half", "content_length": "100"}, "could not be fetched"),
+        ({"body": gzip.compress(bytes(range(32, 127)))[:-20], "content_encoding": "gzip"}, "broke off"),
+    ],
+)
+async def test_a_bad_answer_is_a_failure(box, site, page, message):
+    with pytest.raises(ToolFailure, match=message):
+        await box.call("fetch_url", site.page("/", **page))
+
+
+async def test_a_server_that_drips_meets_the_deadline(toolbox, site):
+    drip = iter(lambda: None if site.closing.wait(0.02) else b".", None)
+    async with toolbox(allow_host=[site.host], call_timeout=0.5) as box:
+        with pytest.raises(ToolFailure, match=r"within 0\.5 s") as caught:
+            await box.call("fetch_url", site.page("/", drip))
+    assert not isinstance(caught.value, OutcomeUnknown)

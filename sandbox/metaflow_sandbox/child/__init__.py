@@ -1,0 +1,1 @@
+"""The jailed process: its pipes, event loop, limits and OS jail."""

@@ -1,0 +1,162 @@
+"""Describes a failure in the script's own terms: its frames, its source lines, and the name that it may have meant."""
+
+import dis
+import itertools
+import re
+import traceback
+from collections.abc import Iterable
+from types import FrameType, TracebackType
+from typing import Any, NamedTuple
+
+from metaflow_sandbox.language.call import NotAwaited
+from metaflow_sandbox.python.allowed import MODULES, REFUSED_BUILTINS, did_you_mean
+from metaflow_sandbox.wire import SCRIPT, Json
+
+_MAX_MESSAGE, _MAX_LINE, _MAX_FRAMES = 4000, 200, 20
+
+
+class Place(NamedTuple):
+    line: int
+    function: str
+
+
+def places(frames: Iterable[tuple[FrameType, int | None]]) -> list[Place]:
+    return [Place(line, f.f_code.co_name) for f, line in frames if line and f.f_code.co_filename == SCRIPT]
+
+
+def stack(frame: FrameType | None) -> list[Place]:
+    return places(traceback.walk_stack(frame))[::-1] if frame else []
+
+
+def raised_at(error: BaseException) -> list[Place]:
+    return places(traceback.walk_tb(error.__traceback__))
+
+
+def suspended(coroutine: Any) -> list[Place]:
+    """Where a task is waiting."""
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append((frame, frame.f_lineno))
+        coroutine = coroutine.cr_await
+    return places(frames)
+
+
+def fault(kind: str, message: str, where: list[Place], source: str, details: Json | None = None) -> Json:
+    message = _clip(message, _MAX_MESSAGE)
+    return {
+        "type": "fault",
+        "kind": kind,
+        "message": message,
+        "line": where[-1].line if where else None,
+        "traceback": f"{_render(where, source)}\n{message}" if where else "",
+        "details": details or {},
+    }
+
+
+def from_exception(error: BaseException, source: str, otherwise: list[Place]) -> Json:
+    """`otherwise` is where to point if no frame is the script's."""
+    where = raised_at(error)
+    while isinstance(error, BaseExceptionGroup):  # a TaskGroup's first failure is the one that stopped it
+        error = error.exceptions[0]
+        where += raised_at(error)
+    entries = _entries(error.__traceback__)
+    own = next((entry for entry in reversed(entries) if entry.tb_frame.f_code.co_filename == SCRIPT), None)
+    details = _details(error, own, innermost=own is not None and own is entries[-1])
+    kind, text = type(error).__name__, _text(error)
+    message = (f"{kind}: {text}" if text else kind) + _advice(error, own, details, source)
+    described = fault(kind, message, where or otherwise, source, details)
+    if isinstance(error, NotAwaited) and error.line:
+        described["line"] = error.line
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause is not None and (earlier := raised_at(cause)):
+        first = f"{_render(earlier, source)}\n{type(cause).__name__}: {_clip(_text(cause), _MAX_MESSAGE)}"
+        described["traceback"] = f"{first}\n\nThat led to:\n\n{described['traceback']}"
+    return described
+
+
+def _entries(entry: TracebackType | None) -> list[TracebackType]:
+    """Without the guards' frames, which stand in for builtins that have none."""
+    found = []
+    while entry is not None:
+        if entry.tb_frame.f_globals.get("__package__") != "metaflow_sandbox.python":
+            found.append(entry)
+        entry = entry.tb_next
+    return found
+
+
+def _details(error: BaseException, own: TracebackType | None, *, innermost: bool) -> Json:
+    details: Json = {"bases": [base.__name__ for base in type(error).__mro__[:-1]], "in_script": innermost}
+    details["raised"] = False
+    if own is not None:
+        code = own.tb_frame.f_code
+        details["raised"] = innermost and code.co_code[own.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+        line, end_line, column, end_column = next(itertools.islice(code.co_positions(), own.tb_lasti // 2, None))
+        if None not in (line, column, end_line, end_column):
+            details["span"] = [line, column, end_line, end_column]
+    if isinstance(error, NameError | AttributeError) and isinstance(error.name, str):
+        details["name"] = _clip(error.name, _MAX_LINE)
+        if isinstance(error, AttributeError):
+            details["owner"] = type(error.obj).__name__
+    elif isinstance(error, UnboundLocalError) and (named := re.search(r"'(\w+)'", _text(error))):
+        details["name"] = named[1]
+    elif isinstance(error, KeyError) and error.args:
+        key = error.args[0]
+        details["key"] = key if type(key) is int and abs(key) < 2**63 else _clip(_text(key), _MAX_LINE)
+    return details
+
+
+def _advice(error: BaseException, own: TracebackType | None, details: Json, source: str) -> str:
+    name = details.get("name", "")
+    if isinstance(error, SystemExit):
+        return ". A script ends with `return value`, or fails with `raise ValueError(...)`"
+    if isinstance(error, AttributeError) and name:
+        owner = error.obj
+        if isinstance(owner, dict) and name in owner:
+            return f". It is a dict: write [{name!r}]"
+        return did_you_mean(name, [*dir(owner), *getattr(type(owner), "model_fields", ())])
+    if own is None or isinstance(error, UnboundLocalError):
+        return ""
+    frame = own.tb_frame
+    visible = {**frame.f_builtins, **frame.f_globals, **frame.f_locals}
+    if isinstance(error, NameError):
+        if name in MODULES:
+            return f". Add `import {name}`"
+        return f". {REFUSED_BUILTINS[name]}" if name in REFUSED_BUILTINS else did_you_mean(name, visible)
+    if isinstance(error, KeyError) and details["in_script"] and "span" in details:
+        return did_you_mean(str(details.get("key")), _keys(source, details["span"], visible))
+    return ""
+
+
+def _keys(source: str, span: list[int], visible: Json) -> Iterable[Any]:
+    """The keys of `name` in a failing `name[...]`. Nothing else can be looked at without running code again."""
+    text = _lines(source)[span[0] - 1].encode()[span[1] :].decode(errors="replace")
+    name = re.match(r"(\w+)\[", text)
+    if name is None or not isinstance(found := visible.get(name[1]), dict):
+        return ()
+    return itertools.islice(found, 1000)
+
+
+def _render(where: list[Place], source: str) -> str:
+    lines, shown = _lines(source), []
+    for place, repeats in itertools.groupby(where):
+        count = len(list(repeats))
+        text = _clip(lines[place.line - 1].strip(), _MAX_LINE) if place.line <= len(lines) else ""
+        shown.append(f"  line {place.line}, in {place.function}{f' ({count} times)' if count > 1 else ''}\n    {text}")
+    if len(shown) > _MAX_FRAMES:
+        shown[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2] = [f"  ... {len(shown) - _MAX_FRAMES} more"]
+    return "\n".join(["Traceback (most recent call last):", *shown])
+
+
+def _lines(source: str) -> list[str]:
+    return re.split(r"\r\n?|\n", source)  # str.splitlines also splits where Python's parser does not
+
+
+def _text(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return "(its __str__ failed)"
+
+
+def _clip(text: str, size: int) -> str:
+    return text if len(text) <= size else f"{text[:size]}..."

@@ -1,0 +1,37 @@
+"""typing and pydantic evaluate annotations that are text, and they do it outside the policy. So the text is checked."""
+
+import ast
+import typing
+from functools import lru_cache
+from typing import Any
+
+from metaflow_sandbox.python.allowed import REFUSED_BUILTINS
+from metaflow_sandbox.python.guards import is_dunder, is_plain, refuse
+
+_UNGUARDED = {*REFUSED_BUILTINS, "getattr", "setattr", "delattr", "vars", "globals", "locals", "sys"}
+
+
+def guard() -> None:
+    """Both make a ForwardRef of such text first."""
+    construct = typing.ForwardRef.__init__
+
+    def checked(self: typing.ForwardRef, arg: str, *args: Any, **named: Any) -> None:
+        construct(self, arg, *args, **named)
+        if name := _suspect(str.__str__(arg)):
+            refuse(f"an annotation in quotes cannot use `{name}`: name a type, and compute values outside it")
+
+    typing.ForwardRef.__init__ = checked  # type: ignore[method-assign]
+
+
+@lru_cache(maxsize=1024)
+def _suspect(text: str) -> str | None:
+    try:
+        tree = ast.parse(f"({text}\n,)" if text.startswith("*") else text, mode="eval")
+    except SyntaxError:
+        return None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and not is_plain(node.attr):
+            return f".{node.attr}"
+        if isinstance(node, ast.Name) and (node.id in _UNGUARDED or is_dunder(node.id)):
+            return node.id
+    return None

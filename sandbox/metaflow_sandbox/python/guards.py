@@ -1,0 +1,134 @@
+"""The attribute rules. Most names need no check and cost nothing; a few are refused; the rest depend on the object."""
+
+import _string  # type: ignore[import-not-found]
+from collections.abc import Callable
+from functools import lru_cache
+from types import BuiltinMethodType, FunctionType, SimpleNamespace
+from typing import Any, NoReturn, Protocol, cast
+
+from RestrictedPython.transformer import INSPECT_ATTRIBUTES
+
+from metaflow_sandbox.language.runtime import RUNTIME
+from metaflow_sandbox.python.allowed import DUNDERS, PUBLIC_UNDERSCORES
+
+FORMATTERS = ("format", "format_map")
+
+# Compiled scripts reach the guards under names that are not identifiers, so no script can shadow or spell them.
+OWNER, READER, TYPE, OWN_TYPES, CAUGHT, RETURN = "<owner>", "<reader>", "<type>", "<own>", "<caught>", "<return>"
+
+own_types: set[type] = set()
+"""Classes of the script whose instances have passed `owner`. Compiled code looks here first."""
+
+
+class _Refuser(Protocol):
+    def refuse(self, message: str) -> NoReturn: ...
+
+
+def refuse(message: str) -> NoReturn:
+    cast(_Refuser, RUNTIME.get()).refuse(message)
+
+
+def is_dunder(name: str) -> bool:
+    return len(name) > 4 and name.startswith("__") and name.endswith("__")
+
+
+def objection(name: str) -> str | None:
+    """Why no script may use this attribute, of any object."""
+    if name in INSPECT_ATTRIBUTES or (is_dunder(name) and name not in DUNDERS):
+        return f"`.{name}` reaches into the interpreter, which a script cannot: use the object's public attributes"
+    return None
+
+
+def needs_owner(name: str) -> bool:
+    """Whether the attribute is only for some objects."""
+    private = name.startswith("_") and not is_dunder(name) and name not in PUBLIC_UNDERSCORES
+    return private or name in ("__dict__", "obj")
+
+
+@lru_cache(maxsize=1024)
+def is_plain(name: str) -> bool:
+    return not (objection(name) or needs_owner(name) or name in FORMATTERS)
+
+
+def owner(target: Any, name: str) -> Any:
+    """`target`, if the script may use its attribute `name`."""
+    if name == "obj":
+        if isinstance(target, AttributeError):
+            refuse("`.obj` of an AttributeError is not available: use `.name` or str(error)")
+        return target
+    subject = target.__self_class__ if type(target) is super else target
+    if isinstance(subject, type | FunctionType):
+        own = subject.__module__ == "__main__"
+    elif own := type(subject).__module__ == "__main__":
+        own_types.add(type(subject))
+    elif name == "__dict__":
+        own = isinstance(subject, BaseException)
+    if not own and hasattr(target, name):
+        refuse(
+            f"`.{name}` is private to {getattr(subject, '__name__', type(subject).__name__)}: use its public attributes"
+        )
+    return target
+
+
+def reader(target: Any, name: str) -> Any:
+    """Something whose `format` or `format_map` is safe to read: a template's fields can name attributes."""
+    if type(target) is str:
+        _check_template(target)
+        return target
+    method = getattr(target, name)
+    if isinstance(method, BuiltinMethodType) and isinstance(method.__self__, str):
+        _check_template(str.__str__(method.__self__))
+    elif method is getattr(str, name):
+        return SimpleNamespace(**{name: lambda text, /, *args, **named: _format(method, text, args, named)})
+    return SimpleNamespace(**{name: method})
+
+
+def _format(method: Callable[..., str], text: str, args: Any, named: Any) -> str:
+    _check_template(str.__str__(text))
+    return method(text, *args, **named)
+
+
+def _check_template(template: str) -> None:
+    if "." in template and (problem := template_objection(template)):
+        refuse(problem)
+
+
+@lru_cache(maxsize=64)
+def template_objection(template: str) -> str | None:
+    try:
+        for _, field, spec, _ in _string.formatter_parser(template):
+            for is_attribute, name in _string.formatter_field_name_split(field or "")[1]:
+                if is_attribute and not is_plain(name) and name not in FORMATTERS:
+                    return f"a format field cannot read `.{name}`: use an f-string"
+            if spec and (problem := template_objection(spec)):
+                return problem
+    except ValueError:
+        pass  # str.format stops at the same place, with its own message
+    return None
+
+
+def _checked(target: Any, name: str) -> str:
+    name = str.__str__(name)  # a subclass of str could lie about its text
+    if problem := objection(name):
+        refuse(problem)
+    if needs_owner(name):
+        owner(target, name)
+    return name
+
+
+def get_attribute(target: Any, name: str, /, *default: Any) -> Any:
+    if type(name) is str and is_plain(name):
+        return getattr(target, name, *default)
+    value = getattr(target, name, *default)
+    if default and value is default[0]:
+        return value
+    name = _checked(target, name)
+    return getattr(reader(target, name), name) if name in FORMATTERS else value
+
+
+def set_attribute(target: Any, name: str, value: Any, /) -> None:
+    setattr(target, _checked(target, name), value)
+
+
+def delete_attribute(target: Any, name: str, /) -> None:
+    delattr(target, _checked(target, name))

@@ -1,0 +1,149 @@
+"""Scripts import facades: real modules hold `sys` and other ways out, and some of their functions need a stand-in."""
+
+import asyncio
+import functools
+import importlib
+import operator
+import random
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+from metaflow_sandbox.language.names import NAMES
+from metaflow_sandbox.python import clock, guards
+from metaflow_sandbox.python.allowed import did_you_mean
+
+RUN_NAMES = ("goal", "inputs", "request_context")
+_ONLY = {
+    "asyncio": """
+        ALL_COMPLETED AbstractEventLoop Barrier BoundedSemaphore BrokenBarrierError CancelledError Condition Event
+        FIRST_COMPLETED FIRST_EXCEPTION Future InvalidStateError LifoQueue Lock PriorityQueue Queue QueueEmpty QueueFull
+        QueueShutDown Semaphore Task TaskGroup Timeout TimeoutError all_tasks as_completed create_task current_task
+        ensure_future gather get_event_loop get_running_loop iscoroutine iscoroutinefunction isfuture new_event_loop run
+        set_event_loop shield sleep timeout timeout_at to_thread wait wait_for""",
+    "io": "StringIO BytesIO SEEK_SET SEEK_CUR SEEK_END",
+    "time": """
+        altzone asctime ctime daylight gmtime localtime mktime monotonic monotonic_ns perf_counter perf_counter_ns
+        process_time process_time_ns sleep strftime strptime struct_time time time_ns timezone tzname""",
+}
+_WITHOUT = {
+    "collections": "UserString",
+    "contextlib": "chdir redirect_stderr redirect_stdout",
+    "datetime": "datetime_CAPI",
+    "enum": "global_enum",
+    "hashlib": "file_digest",
+    "pydantic": "DirectoryPath EmailStr FilePath ImportString NameEmail NewPath dataclasses validate_email",
+    "random": "SystemRandom",
+    "string": "Formatter",
+    "unicodedata": "ucnhash_CAPI",
+}
+_ADVICE = {
+    "EmailStr": "use `str` with Field(pattern=...)",
+    "Formatter": "use str.format() or an f-string",
+    "SystemRandom": "use random.Random()",
+    "open": "read the user's data from `inputs`",
+    "dataclasses": "use `import dataclasses`",
+}
+
+
+@functools.cache
+def exported(module: str) -> frozenset[str]:
+    if module == "metaflow":
+        return frozenset((*NAMES, *RUN_NAMES))
+    real = importlib.import_module(module)
+    present = {*dir(real), *getattr(real, "__all__", ())}
+    if module in _ONLY:
+        return frozenset(present.intersection(_ONLY[module].split()))
+    listed = getattr(real, "__all__", None) or [name for name in present if not name.startswith("_")]
+    return frozenset(listed).union(["abc"] if module == "collections" else []) - set(_WITHOUT.get(module, "").split())
+
+
+def withheld(module: str, name: str) -> str | None:
+    """The refusal for a name that CPython has and scripts do not."""
+    if module == "metaflow" or name in exported(module) or guards.is_dunder(name):
+        return None
+    real = importlib.import_module(module)
+    if name not in {*dir(real), *getattr(real, "__all__", ())}:
+        return None
+    advice = _ADVICE.get(name, f"use the rest of `{module}`, or plain Python")
+    return f"`{module}.{name}` is not available in a script: {advice}"
+
+
+def missing(module: str, name: str) -> str:
+    return withheld(module, name) or f"`{module}` has no `{name}`{did_you_mean(name, exported(module))}"
+
+
+def facade(module: str, own: dict[str, Any]) -> ModuleType:
+    """`own` holds what this run has in place of the real thing. The rest is fetched when it is first used."""
+    front = ModuleType(module)
+
+    def fetch(name: str) -> Any:
+        if name not in exported(module):
+            if problem := withheld(module, name):
+                guards.refuse(problem)
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        setattr(front, name, value := getattr(importlib.import_module(module), name))
+        return value
+
+    vars(front).update(_STAND_INS.get(module, {}), **own)
+    vars(front).update(__getattr__=fetch, __dir__=lambda: sorted(exported(module)))
+    return front
+
+
+def _attrgetter(*paths: str) -> Callable[[Any], Any]:
+    if all(guards.is_plain(name) for path in paths for name in str.split(path, ".")):
+        return operator.attrgetter(*map(str.__str__, paths))
+
+    def get(target: Any) -> Any:
+        values = tuple(functools.reduce(guards.get_attribute, path.split("."), target) for path in paths)
+        return values if len(values) > 1 else values[0]
+
+    return get
+
+
+def _methodcaller(name: str, /, *args: Any, **named: Any) -> Callable[[Any], Any]:
+    return lambda target: guards.get_attribute(target, name)(*args, **named)
+
+
+def _update_wrapper(wrapper: Any, wrapped: Any, *args: Any, **named: Any) -> Any:
+    if args or named or isinstance(wrapped, ModuleType):
+        guards.refuse("wraps() copies a function's usual attributes only: leave out `assigned` and `updated`")
+    return functools.update_wrapper(wrapper, wrapped)
+
+
+def _as_completed(awaitables: Iterable[Any], *, timeout: float | None = None) -> Any:
+    """asyncio would start them in the order of their addresses."""
+    return asyncio.as_completed([asyncio.ensure_future(each) for each in dict.fromkeys(awaitables)], timeout=timeout)
+
+
+def _run(main: Any, **_: Any) -> Any:
+    if not asyncio.iscoroutine(main):
+        raise ValueError(f"a coroutine was expected, got {main!r}")
+    return asyncio.get_running_loop().run_until_complete(main)
+
+
+class Random(random.Random):
+    """With no seed, it takes one from the run's own generator and not from the system."""
+
+    def seed(self, a: Any = None, version: int = 2) -> None:
+        super().seed(random.getrandbits(128) if a is None else a, version)
+
+
+_STAND_INS: dict[str, dict[str, Any]] = {
+    "asyncio": {
+        "run": _run,
+        "as_completed": _as_completed,
+        "new_event_loop": asyncio.get_running_loop,
+        "set_event_loop": lambda loop: None,
+    },
+    "functools": {
+        "update_wrapper": _update_wrapper,
+        "wraps": lambda wrapped, *args, **named: lambda wrapper: _update_wrapper(wrapper, wrapped, *args, **named),
+    },
+    "operator": {"attrgetter": _attrgetter, "methodcaller": _methodcaller},
+    "random": {
+        "Random": Random,
+        "seed": lambda a=None, version=2: random.seed(random.getrandbits(128) if a is None else a, version),
+    },
+    "time": clock.time_functions(),
+}

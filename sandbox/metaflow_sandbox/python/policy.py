@@ -1,0 +1,160 @@
+"""RestrictedPython's transformer, tuned so that ordinary code means what it means in CPython.
+
+It still refuses any syntax that it does not know. Its rewrites are off, because several change a program's meaning
+(`p = a, b = f()` calls `f` twice) and all cost time. What is left only wraps the object of a few attributes.
+"""
+
+import ast
+from typing import Any, NamedTuple
+
+from RestrictedPython import RestrictingNodeTransformer
+
+from metaflow_sandbox.python import guards, modules
+from metaflow_sandbox.python.allowed import MODULE_ADVICE, MODULES, REFUSED_BUILTINS
+
+_AS_WRITTEN = """
+    AnnAssign Assign AsyncFor AsyncFunctionDef AsyncWith AugAssign Await Call ClassDef For FunctionDef Lambda Match
+    MatchAs MatchMapping MatchOr MatchSequence MatchSingleton MatchStar Module Nonlocal ParamSpec Subscript TypeAlias
+    TypeVar TypeVarTuple With comprehension match_case
+"""
+_MACHINERY = {"__builtins__", "__import__", "__build_class__", "__loader__", "__spec__", "__file__"}
+_READ_ONLY = {"__module__", "__name__", "__annotations__"}
+"""Libraries look up modules by these, or build code from them."""
+_BROAD = {"Exception", "BaseException", "MemoryError"}
+
+
+class Refusal(NamedTuple):
+    line: int | None
+    message: str
+
+
+class Policy(RestrictingNodeTransformer):
+    def __init__(self, tree: ast.Module) -> None:
+        super().__init__()
+        self.refusals: list[Refusal] = []
+        self._bound: set[str] = set()
+        imported = {}
+        for node in ast.walk(tree):
+            self._bound.update(names_bound(node) if not isinstance(node, ast.Import) else ())
+            if isinstance(node, ast.Import):
+                imported |= {each.asname or each.name: each.name for each in node.names if each.name in MODULES}
+        self._modules = {name: module for name, module in imported.items() if name not in self._bound}
+
+    def error(self, node: ast.AST, info: str) -> None:
+        self.refusals.append(Refusal(getattr(node, "lineno", None), info))
+
+    def not_allowed(self, node: ast.AST) -> None:
+        self.error(node, f"this syntax ({type(node).__name__}) is not available in a script: write it another way")
+
+    def visit_TryStar(self, node: Any) -> Any:
+        self.error(node.handlers[0], "`except*` is not available: use `except ExceptionGroup as e` and `e.exceptions`")
+        return self.node_contents_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        if node.id in _MACHINERY or (node.id in _READ_ONLY and not isinstance(node.ctx, ast.Load)):
+            self.error(node, f"`{node.id}` belongs to the interpreter: use plain imports and names, and `inputs`")
+        elif node.id in REFUSED_BUILTINS and node.id not in self._bound:
+            self.error(node, f"`{node.id}` is not available. {REFUSED_BUILTINS[node.id]}")
+        elif node.id == "__match_args__" and isinstance(node.ctx, ast.Store):
+            self.error(node, "`__match_args__` cannot be set: use a dataclass, or keywords in the pattern")
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.Attribute:
+        name, target = node.attr, node.value
+        self.node_contents_visit(node)
+        if problem := self._attribute_problem(node, target):
+            self.refusals.append(Refusal(node.end_lineno, problem))
+        elif guards.needs_owner(name):
+            node.value = _guarded(guards.OWNER, node.value, name)
+            if isinstance(target, ast.Name) and name != "obj":  # `self._count` in a hot loop makes no call
+                known = ast.Compare(call(guards.TYPE, target, target), [ast.In()], [_load(guards.OWN_TYPES)])
+                node.value = ast.copy_location(ast.IfExp(known, target, node.value), target)
+        elif name in guards.FORMATTERS and isinstance(node.ctx, ast.Load) and not isinstance(target, ast.Constant):
+            node.value = _guarded(guards.READER, node.value, name)
+        return node
+
+    def _attribute_problem(self, node: ast.Attribute, target: ast.expr) -> str | None:
+        match target:
+            case ast.Constant(str(template)) if node.attr in guards.FORMATTERS:
+                return guards.template_objection(template)
+            case ast.Name(name) if name in self._modules:
+                return guards.objection(node.attr) or modules.withheld(self._modules[name], node.attr)
+        return guards.objection(node.attr)
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> ast.MatchValue:
+        self._check_dotted(node.value)
+        return node
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.MatchClass:
+        """A pattern reads attributes by itself, where no guard can be put."""
+        self._check_dotted(node.cls)
+        for name, pattern in zip(node.kwd_attrs, node.kwd_patterns, strict=True):
+            captures = any(names_bound(each) for each in ast.walk(pattern))
+            if guards.objection(name) or (captures and not guards.is_plain(name)):
+                self.error(pattern, f"a pattern cannot read `{name}`: match the object, and read it in the body")
+        for pattern in (*node.patterns, *node.kwd_patterns):
+            self.visit(pattern)
+        return node
+
+    def _check_dotted(self, node: ast.expr) -> None:
+        for part in ast.walk(node):
+            if isinstance(part, ast.Attribute) and not guards.is_plain(part.attr):
+                self.error(part, f"a pattern cannot read `.{part.attr}`: compare it in an `if`")
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
+        self.node_contents_visit(node)
+        if node.type is None or any(getattr(each, "id", None) in _BROAD for each in ast.walk(node.type)):
+            node.body.insert(0, ast.copy_location(ast.Expr(call(guards.CAUGHT, node)), node))
+        return node
+
+    def visit_Import(self, node: ast.Import) -> ast.Import:
+        for each in node.names:
+            self._check_module(node, each.name)
+        return node
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
+        module = "." * node.level + (node.module or "")
+        if self._check_module(node, module) and module != "__future__":
+            exported = modules.exported(module)
+            if node.names[0].name == "*":  # spelt out, as the script's body becomes a function
+                node.names = [ast.alias(name) for name in sorted(exported)]
+            for each in node.names:
+                if each.name not in exported:
+                    self.error(each, modules.missing(module, each.name))
+        return node
+
+    def _check_module(self, node: ast.stmt, module: str) -> bool:
+        if module not in MODULES:
+            listed = ", ".join(sorted(MODULES - {"__future__"}))
+            advice = MODULE_ADVICE.get(module.partition(".")[0], f"A script can import {listed}")
+            self.error(node, f"`{module}` cannot be imported. {advice}")
+        return module in MODULES
+
+
+for _syntax in _AS_WRITTEN.split():
+    setattr(Policy, f"visit_{_syntax}", Policy.node_contents_visit)
+
+
+def names_bound(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name) | ast.MatchMapping(rest=str(name)):
+            return [name]
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+            return [name]
+        case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)) | ast.MatchStar(str(name)):
+            return [name]
+        case ast.Import(names) | ast.ImportFrom(names=names):
+            return [each.asname or each.name.partition(".")[0] for each in names]
+    return []
+
+
+def call(guard: str, at: ast.AST, *arguments: ast.expr) -> ast.Call:
+    return ast.copy_location(ast.Call(_load(guard), list(arguments), []), at)
+
+
+def _guarded(guard: str, target: ast.expr, name: str) -> ast.Call:
+    return call(guard, target, target, ast.Constant(name))
+
+
+def _load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())

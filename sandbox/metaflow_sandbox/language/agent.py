@@ -1,13 +1,15 @@
 """`agent()`: one question to a model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from metaflow_sandbox.language.call import Call
-from metaflow_sandbox.language.runtime import RUNTIME, Step
-from metaflow_sandbox.language.schemas import shape_of
+from metaflow_sandbox.language.concurrency import resolve
+from metaflow_sandbox.language.runtime import RUNTIME, Json, Step
+from metaflow_sandbox.language.schemas import answer_shape
 from metaflow_sandbox.language.text import require_positive
-from metaflow_sandbox.language.tools import tools_by_name
+from metaflow_sandbox.language.threads import check_thread, recall, remember
+from metaflow_sandbox.language.tools import listed_tools, tools_by_name
 from metaflow_sandbox.language.turns import Conversation, converse, opening
 from metaflow_sandbox.language.values import to_text, with_context
 
@@ -18,7 +20,7 @@ def agent(
     context: Mapping[Any, Any] | None = None,
     schema: Any = None,
     model: Any = "medium",
-    system: str | None = None,
+    system: str | Callable[[Json], Any] | None = None,
     name: str | None = None,
     tools: Iterable[Any] = (),
     max_tokens: int | None = None,
@@ -27,37 +29,55 @@ def agent(
     thread: str | None = None,
 ) -> Call[Any]:
     """Ask a model, once awaited. Gives text, or a value of `schema`."""
-    _check_texts(prompt, system, context)
-    _check_settings(max_tokens, temperature, max_steps)
+    check_texts(prompt, system, context)
+    check_settings(max_tokens, temperature, max_steps)
+    check_thread(thread)
     runtime = RUNTIME.get(None)
-    named = runtime and runtime.model_name(model)
-    shape = None if schema is None or schema is str else shape_of(schema)
-    offered = tools_by_name(tools) if tools else {}
+    named = runtime.model_name(model) if runtime and not callable(model) else None
+    shape = answer_shape(schema)
+    listed = listed_tools(tools) if tools else ()
+    # A loop that fills one dict again and again must not change the calls that it has made already.
+    data = dict(context) if context else None
 
     async def start(line: int | None) -> Any:
-        alias = named or RUNTIME.get().model_name(model)
-        messages = opening(system, with_context(prompt, context))
+        alias = named or RUNTIME.get().model_name(await for_request("model", model))
+        instructions = await for_request("system", system) if callable(system) else system
+        request, offered = with_context(prompt, data), tools_by_name(listed)
         with Step("agent", None if name is None else str(name), line) as step:
-            return await converse(
-                step, Conversation(messages, alias, shape, offered, max_tokens, temperature, max_steps)
-            )
+            history = await recall(step, thread) if thread else ()
+            messages = opening(instructions, request, history)
+            talk = Conversation(messages, alias, shape, offered, max_tokens, temperature, max_steps, len(history))
+            result = await converse(step, talk)
+            if thread:
+                remember(step, thread, request, to_text(result))
+            return result
 
     return Call("agent", start)
 
 
-def _check_texts(prompt: object, system: object, context: object) -> None:
+async def for_request(name: str, setting: Any) -> Any:
+    """A setting that may be a function of the request context."""
+    if not callable(setting):
+        return setting
+    value = await resolve(setting(RUNTIME.get().request_context))
+    if name == "system" and not isinstance(value, str):
+        raise TypeError(f"the system function must return text, not {type(value).__name__}")
+    return value
+
+
+def check_texts(prompt: object, system: object, context: object) -> None:
     if not isinstance(prompt, str):
         to_text(prompt)  # names a missing await
         raise TypeError(
             f'the prompt must be text, not {type(prompt).__name__}: pass data as context={{"label": value}}'
         )
-    if not isinstance(system, str | None):
-        raise TypeError(f"system must be text, not {type(system).__name__}")
-    if not isinstance(context, Mapping | None):
+    if system is not None and not (isinstance(system, str) or callable(system)):
+        raise TypeError(f"system must be text or a function of the request context, not {type(system).__name__}")
+    if context is not None and not isinstance(context, Mapping):
         raise TypeError(f'context must be a dict, not {type(context).__name__}: write context={{"label": value}}')
 
 
-def _check_settings(max_tokens: object, temperature: object, max_steps: object) -> None:
+def check_settings(max_tokens: object, temperature: object, max_steps: object) -> None:
     if max_tokens is not None:
         require_positive("max_tokens", max_tokens)
     require_positive("max_steps", max_steps)

@@ -33,7 +33,7 @@ def pipeline(
     """Send each item through the stages, with no barrier between them."""
     if not stages or not all(map(callable, stages)):
         raise TypeError("pipeline() takes the items and then functions: write pipeline(items, lambda x: agent(...))")
-    plan = [(stage, _takes_item(stage)) for stage in stages]
+    plan = [(stage, takes_two(stage)) for stage in stages]
     group = _Group("pipeline", list(items), None, limit, return_exceptions)
 
     async def through(item: Any) -> Any:
@@ -54,7 +54,7 @@ async def resolve(value: Any) -> Any:
     return value
 
 
-def _takes_item(stage: Callable[..., Any]) -> bool:
+def takes_two(stage: Callable[..., Any]) -> bool:
     try:
         parameters = inspect.signature(stage).parameters.values()
     except ValueError:  # a builtin such as int or str

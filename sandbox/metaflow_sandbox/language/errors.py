@@ -22,5 +22,13 @@ class ToolError(StepError):
     """A tool failed, or the person refused the call."""
 
 
+class Blocked(StepError):
+    """A processor stopped an agent's input or output."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"blocked: {reason}")
+        self.reason = reason
+
+
 class InputError(SchemaError):
     """`inputs` does not fit the schema given to `read_inputs`."""

@@ -49,6 +49,10 @@ class Runtime(ABC):
             raise ValueError(f"unknown model {model!r}: use one of {', '.join(self.models)}")
         return model
 
+    def tool_name(self, function: Callable[..., Any]) -> str | None:
+        """The name under which the host runs a function given in `tools=`, or None for the language to run it."""
+        return None
+
 
 class Host(Protocol):
     """Makes a run out of a call that a trusted program makes outside any. It calls `start` with RUNTIME set."""
@@ -82,12 +86,14 @@ def current_line() -> int | None:
 class Step:
     """A unit of work that a person sees: an agent, a tool call, a question or a group of them."""
 
-    __slots__ = ("_token", "id", "item", "kind", "line", "name", "runtime")
+    __slots__ = ("_token", "id", "item", "kind", "line", "name", "runtime", "shortfall")
 
     def __init__(self, kind: str, name: str | None, line: int | None) -> None:
         self.runtime = RUNTIME.get()
         self.id = next(self.runtime.step_ids)
         self.kind, self.name, self.line, self.item = kind, name, line, ITEM.get()
+        self.shortfall: StepError | None = None
+        """Set to finish as failed while still giving a result."""
 
     def __enter__(self) -> Self:
         start = {"kind": self.kind, "name": self.name, "line": self.line, "item": self.item, "parent": PARENT.get()}
@@ -99,6 +105,7 @@ class Step:
         if isinstance(error, GeneratorExit):  # collected after its script ended, in some other context
             return
         PARENT.reset(self._token)
+        error = error or self.shortfall
         if error is None:
             self.note("step-finish", status="succeeded")
         elif isinstance(error, StepError) and error._on_dismiss is None:

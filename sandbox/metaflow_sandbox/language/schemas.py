@@ -20,6 +20,10 @@ class Shape:
         """The script's value for JSON data that the host has checked against `text`."""
         return data
 
+    def salvage(self, text: str, complaint: str) -> Any:
+        """The value for a reply that the host turned down, where a looser form is allowed."""
+        raise SchemaError(complaint)
+
     def check(self, value: Any) -> Any:
         data = to_json(value)
         if complaint := compile_schema(self.text).complaint(data):
@@ -58,6 +62,11 @@ class _TypeShape(Shape):
 
 
 _ADVICE = "schema must be a BaseModel class, a type such as list[str] or Literal['a', 'b'], or a JSON Schema dict"
+
+
+def answer_shape(schema: Any) -> Shape | None:
+    """The shape of a model's answer, or None for plain text."""
+    return None if schema is None or schema is str else shape_of(schema)
 
 
 def shape_of(schema: Any) -> Shape:

@@ -23,7 +23,8 @@ def clip(value: Any, max_tokens: int) -> str:
     text = to_text(value)
     if _fit(text, 0, max_tokens) == len(text):
         return text
-    return text[: _fit(text, 0, max(max_tokens - count_tokens(_MARK), 0))] + _MARK
+    mark = _MARK if max_tokens > count_tokens(_MARK) else "…"
+    return text[: _fit(text, 0, max_tokens - count_tokens(mark))] + mark
 
 
 def chunks(text: str, max_tokens: int) -> list[str]:

@@ -11,13 +11,14 @@ from typing import Any
 from metaflow_sandbox.language.call import Call
 from metaflow_sandbox.language.concurrency import resolve
 from metaflow_sandbox.language.errors import SchemaError, StepError, ToolError
-from metaflow_sandbox.language.runtime import Json, Step
+from metaflow_sandbox.language.runtime import RUNTIME, Json, Step
 from metaflow_sandbox.language.schemas import shape_of
 from metaflow_sandbox.language.text import clip
 from metaflow_sandbox.language.values import to_json
 
 RESULT_TOKENS = 8000
 """The most of one tool result that a model is shown."""
+_CONTEXT = "request_context"
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,21 @@ def tool(name: str, arguments: Mapping[str, Any] | None = None, *, schema: Any =
     return Call("tool", start)
 
 
-def tools_by_name(tools: Iterable[Any]) -> dict[str, Tool]:
-    if isinstance(tools, str) or not isinstance(tools, Iterable):
+def listed_tools(tools: Iterable[Any]) -> tuple[Any, ...]:
+    listed = tuple(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else (None,)
+    if not all(isinstance(each, str) or callable(each) for each in listed):
         raise TypeError('tools must be a list of tool names and functions, such as tools=["read_file"]')
-    found = [Tool(each, each) if isinstance(each, str) else _function_tool(each) for each in tools]
-    return {each.name: each for each in found}
+    return listed
+
+
+def tools_by_name(tools: Iterable[Any]) -> dict[str, Tool]:
+    found: dict[str, Tool] = {}
+    for each in tools:
+        name = each if isinstance(each, str) else RUNTIME.get().tool_name(each)
+        chosen = _function_tool(each) if name is None else Tool(name, name)
+        if found.setdefault(chosen.name, chosen) != chosen:
+            raise ValueError(f"two tools are called {chosen.name!r}: rename one")
+    return found
 
 
 @lru_cache(maxsize=256)
@@ -58,9 +69,11 @@ def _function_tool(function: Callable[..., Any]) -> Tool:
 
     if not (inspect.isfunction(function) or inspect.ismethod(function)) or function.__name__ == "<lambda>":
         raise TypeError("a tool must be a granted tool's name, or a function written with `def` and annotations")
+    parameters = inspect.signature(function).parameters
     fields: dict[str, Any] = {
         name: (Any if p.annotation is p.empty else p.annotation, ... if p.default is p.empty else p.default)
-        for name, p in inspect.signature(function).parameters.items()
+        for name, p in parameters.items()
+        if name != _CONTEXT and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     }
     name = function.__name__
     shape = shape_of(
@@ -73,8 +86,9 @@ def _function_tool(function: Callable[..., Any]) -> Tool:
             checked = shape.typed(arguments)
         except SchemaError as error:
             raise ToolError(f"bad arguments: {error}") from None
+        context = {_CONTEXT: RUNTIME.get().request_context} if _CONTEXT in parameters else {}
         try:
-            return to_json(await resolve(function(**dict(checked))))
+            return to_json(await resolve(function(**dict(checked), **context)))
         except StepError:
             raise
         except Exception as error:
@@ -83,12 +97,14 @@ def _function_tool(function: Callable[..., Any]) -> Tool:
     return Tool(name, spec, call)
 
 
-async def answer_calls(calls: list[Json], tools: Mapping[str, Tool], line: int | None) -> list[Json]:
-    """Run one turn's calls at once, and give the messages that carry their results or errors back."""
+async def answer_calls(calls: list[Json], tools: Mapping[str, Tool], line: int | None, log: list[Json]) -> list[Json]:
+    """Run one turn's calls at once, and give the messages that carry them back. Those that succeed join `log`."""
 
     async def answer(call: Json) -> Json:
         try:
-            content = clip(await _run(call, tools, line), RESULT_TOKENS)
+            result = await _run(call, tools, line)
+            log.append({"name": call["name"], "arguments": call["arguments"], "result": result})
+            content = clip(result, RESULT_TOKENS)
         except StepError as error:
             error.dismiss()  # the model reads it and decides what to do
             content = f"Error: {error}"

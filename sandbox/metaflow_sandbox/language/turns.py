@@ -1,16 +1,23 @@
 """The one agent loop: ask, run the tools that the model calls, check the reply, ask again with the complaint."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from metaflow_sandbox.language.errors import SchemaError, StepError
+from metaflow_sandbox.language.results import Tokens
 from metaflow_sandbox.language.runtime import Json, Step
 from metaflow_sandbox.language.schemas import Shape
 from metaflow_sandbox.language.tools import Tool, answer_calls
 
 REASKS = 2
 _HOPELESS = ("refusal", "overflow", "rejected")
+
+TALLIES: ContextVar[tuple[Tokens, ...]] = ContextVar("tallies", default=())
+"""The usage of each named agent that this turn runs beneath."""
+HUSHED: ContextVar[bool] = ContextVar("hushed", default=False)
+"""An agent above has output processors, which must see any text before a reader does."""
 
 
 @dataclass(slots=True)
@@ -24,6 +31,10 @@ class Conversation:
     max_tokens: int | None = None
     temperature: float | None = None
     max_steps: int = 10
+    remembered: int = 0
+    """How many of the messages, after any system message, are a thread's history."""
+    tool_results: list[Json] = field(default_factory=list)
+    quiet: bool = False
     final: bool = False
     """The tools have had their turn: what is asked for now is the answer alone, constrained by its schema."""
 
@@ -37,6 +48,7 @@ class Conversation:
             "final": self.final or None,
             "max_tokens": self.max_tokens,
             "temperature": self.temperature,
+            "quiet": self.quiet or HUSHED.get() or None,
         }
         return {name: value for name, value in effect.items() if value is not None}
 
@@ -46,18 +58,23 @@ async def converse(step: Step, talk: Conversation) -> Any:
     reasks = tool_turns = 0
     while True:
         answer = await step.perform(talk.effect())
+        for tally in TALLIES.get():
+            tally.count(answer.get("usage", {}))
         if calls := answer.get("tool_calls"):
             tool_turns += 1
             if tool_turns >= talk.max_steps:
                 raise StepError(f"the model was still calling tools after max_steps={talk.max_steps} turns")
-            talk.messages += [answer["message"], *await answer_calls(calls, talk.tools, step.line)]
+            talk.messages += [answer["message"], *await answer_calls(calls, talk.tools, step.line, talk.tool_results)]
             continue
         problem = answer.get("problem")
-        if problem is None:
+        if problem is None or problem["kind"] == "schema":
             try:
-                return talk.shape.typed(answer["value"]) if talk.shape else answer["text"]
+                return _value(talk.shape, answer)
             except SchemaError as error:
                 problem = {"kind": "schema", "message": str(error)}
+        if problem["kind"] == "overflow" and talk.remembered:
+            _forget(talk)
+            continue
         if problem["kind"] in _HOPELESS:
             raise StepError(problem["message"])
         if talk.tools and talk.shape and not talk.final and problem["kind"] == "schema":
@@ -68,12 +85,28 @@ async def converse(step: Step, talk: Conversation) -> Any:
         _complain(talk, answer, problem)
 
 
+def _value(shape: Shape | None, answer: Json) -> Any:
+    if shape is None:
+        return answer["text"]
+    if "problem" in answer:
+        return shape.salvage(answer["text"], answer["problem"]["message"])
+    return shape.typed(answer["value"])
+
+
+def _forget(talk: Conversation) -> None:
+    """Leave out the older half of the history, in whole exchanges."""
+    start = int(talk.messages[0]["role"] == "system")
+    count = min(talk.remembered, 2 * -(-talk.remembered // 4))
+    del talk.messages[start : start + count]
+    talk.remembered -= count
+
+
 def _complain(talk: Conversation, answer: Json, problem: Json) -> None:
     if problem["kind"] == "truncated":
         talk.max_tokens = 2 * answer["room"]
-        _remind(talk, "Your last reply was cut off at the token limit. Give a complete reply, and keep it short.")
+        say(talk, "Your last reply was cut off at the token limit. Give a complete reply, and keep it short.")
     elif problem["kind"] == "empty":
-        _remind(talk, "Your last reply was empty. Give your answer now.")
+        say(talk, "Your last reply was empty. Give your answer now.")
     else:
         complaint = (
             f"That reply does not fit the schema: {problem['message']}\nReply again with only the corrected JSON."
@@ -81,13 +114,13 @@ def _complain(talk: Conversation, answer: Json, problem: Json) -> None:
         talk.messages += [{"role": "assistant", "content": answer["text"]}, {"role": "user", "content": complaint}]
 
 
-def _remind(talk: Conversation, reminder: str) -> None:
-    """Some chat templates refuse two user messages in a row, so a reminder joins the last one."""
+def say(talk: Conversation, text: str) -> None:
+    """Some chat templates refuse two user messages in a row, so `text` joins the last one."""
     last = talk.messages[-1]
     if last["role"] != "user":
-        talk.messages.append({"role": "user", "content": reminder})
-    elif not last["content"].endswith(reminder):
-        talk.messages[-1] = {"role": "user", "content": f"{last['content']}\n\n{reminder}"}
+        talk.messages.append({"role": "user", "content": text})
+    elif not last["content"].endswith(text):
+        talk.messages[-1] = {"role": "user", "content": f"{last['content']}\n\n{text}"}
 
 
 def opening(system: str | None, prompt: str, history: Sequence[Json] = ()) -> list[Json]:

@@ -1,0 +1,73 @@
+"""Processors rewrite or block the text that goes into an agent or comes out of it."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from metaflow_sandbox.language.concurrency import resolve, takes_two
+from metaflow_sandbox.language.errors import Blocked
+from metaflow_sandbox.language.runtime import RUNTIME
+from metaflow_sandbox.language.text import clip, count_tokens, require_positive
+from metaflow_sandbox.language.values import to_json
+
+Processor = Callable[..., Any]
+"""Takes the text, and the request context if it has a second required parameter. Gives text, or None to keep it."""
+
+
+def limit_length(max_tokens: int, *, block: bool = False) -> Processor:
+    """A processor that clips text over `max_tokens`, or blocks it."""
+    require_positive("max_tokens", max_tokens)
+
+    def process(text: str) -> str:
+        if block and (size := count_tokens(text)) > max_tokens:
+            raise Blocked(f"the text has about {size} tokens, and the limit is {max_tokens}")
+        return clip(text, max_tokens)
+
+    return process
+
+
+def redact(*patterns: str | re.Pattern[str], replacement: str = "[redacted]", block: bool = False) -> Processor:
+    """A processor that replaces whatever a regular expression matches, or blocks text that holds a match."""
+    if not patterns or not all(isinstance(each, str | re.Pattern) for each in patterns):
+        raise TypeError(r'redact() takes one or more regular expressions: write redact(r"\d{16}", r"\S+@\S+")')
+    compiled = [re.compile(each) for each in patterns]
+
+    def process(text: str) -> str:
+        # All patterns see the original, so that one's replacement cannot hide the rest of another's match.
+        spans = sorted(match.span() for each in compiled for match in each.finditer(text) if match[0])
+        if spans and block:
+            raise Blocked("the text matches a forbidden pattern")
+        parts, at = [], 0
+        for start, end in spans:
+            if start >= at:
+                parts += [text[at:start], replacement]
+            at = max(at, end)
+        return "".join([*parts, text[at:]])
+
+    return process
+
+
+async def processed(value: Any, processors: Sequence[Processor]) -> Any:
+    """`value` itself if no processor changed it, and else its JSON form with each string processed."""
+    if not processors:
+        return value
+    data = to_json(value)
+    changed = await _walk(data, [(each, takes_two(each)) for each in processors])
+    return value if changed == data else changed
+
+
+async def _walk(data: Any, plan: list[tuple[Processor, bool]]) -> Any:
+    if isinstance(data, dict):
+        return {key: await _walk(each, plan) for key, each in data.items()}
+    if isinstance(data, list):
+        return [await _walk(each, plan) for each in data]
+    if isinstance(data, str):
+        for process, takes_context in plan:
+            text = await resolve(process(data, RUNTIME.get().request_context) if takes_context else process(data))
+            if not isinstance(text, str | None):
+                raise TypeError(
+                    f"a processor must return text, or None to keep it, not {type(text).__name__}: "
+                    'to block, raise Blocked("the reason")'
+                )
+            data = data if text is None else text
+    return data

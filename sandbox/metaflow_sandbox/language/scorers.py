@@ -1,0 +1,90 @@
+"""`is_task_complete`: functions and judge agents that say whether an answer will do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from metaflow_sandbox.language import wording
+from metaflow_sandbox.language.concurrency import parallel, resolve
+from metaflow_sandbox.language.hooks import Hook, IterationEvent
+from metaflow_sandbox.language.runtime import Json
+
+_VERDICT = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "passed": {"type": "boolean"}},
+    "required": ["reason", "passed"],
+    "additionalProperties": False,
+}
+_FORM = 'a scorer, a list of scorers, or {"scorers": [...], "strategy": "all" or "any", "on_complete": function}'
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    scorer: str
+    score: float
+    passed: bool
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scoring:
+    """For `on_complete`, each time that an answer has been scored."""
+
+    complete: bool
+    scores: list[Score]
+    result: Any
+    iteration: int
+    request_context: Json
+
+    @property
+    def reason(self) -> str:
+        failed = [each for each in self.scores if not each.passed]
+        return " ".join(each.reason or wording.NO_REASON.format(name=each.scorer) for each in failed)
+
+
+class Scorers:
+    def __init__(self, setting: Any) -> None:
+        given = dict(setting) if isinstance(setting, Mapping) else {"scorers": setting}
+        scorers = given.pop("scorers", ())
+        self.scorers = list(scorers) if isinstance(scorers, list | tuple) else [scorers]
+        self.strategy = given.pop("strategy", "all")
+        self.on_complete: Hook | None = given.pop("on_complete", None)
+        functions = [*self.scorers, *filter(None, [self.on_complete])]
+        if given or not self.scorers or self.strategy not in ("all", "any") or not all(map(callable, functions)):
+            raise TypeError(f"is_task_complete must be {_FORM}")
+
+    async def score(self, event: IterationEvent) -> Scoring:
+        judges = {at: _judged(each, event) for at, each in enumerate(self.scorers) if _is_judge(each)}
+        verdicts = await parallel(judges) if len(judges) > 1 else {at: await each for at, each in judges.items()}
+        scores = [
+            verdicts[at] if at in verdicts else _read(getattr(each, "__name__", "scorer"), await resolve(each(event)))
+            for at, each in enumerate(self.scorers)
+        ]
+        complete = (all if self.strategy == "all" else any)(each.passed for each in scores)
+        scoring = Scoring(complete, scores, event.result, event.iteration, event.request_context)
+        if self.on_complete is not None:
+            await resolve(self.on_complete(scoring))
+        return scoring
+
+
+def _is_judge(scorer: object) -> bool:
+    return hasattr(scorer, "generate")
+
+
+async def _judged(judge: Any, event: IterationEvent) -> Score:
+    verdict = await judge(wording.JUDGE, {"task": event.prompt, "answer": event.text}, schema=_VERDICT)
+    return _read(judge.name, (verdict["passed"], verdict["reason"]))
+
+
+def _read(name: str, verdict: object) -> Score:
+    match verdict:
+        case int(score) | float(score) if 0 <= score <= 1:
+            return Score(name, float(score), score == 1, "")
+        case [int(score) | float(score), str(reason)] | {"score": int(score) | float(score), "reason": str(reason)} if (
+            0 <= score <= 1
+        ):
+            return Score(name, float(score), score == 1, reason)
+    raise TypeError(
+        f"the scorer {name} must return True, False or a score from 0 to 1, alone or as (score, reason); "
+        f"it gave {verdict!r:.80}"
+    )

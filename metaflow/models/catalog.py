@@ -4,10 +4,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from metaflow.errors import UsageError
-from metaflow.settings import providers
 from metaflow.models.endpoints import Address, address_of, custom_openai_url, shown_url, variable
-from metaflow.settings.providers import DEFAULT_EMBEDDED, EMBEDDED, Provider
 from metaflow.models.types import Model, Notify, RateLimit
+from metaflow.settings import providers
+from metaflow.settings.providers import DEFAULT_EMBEDDED, EMBEDDED, Provider
 from metaflow.settings.schema import TIERS, Settings
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Models:
 
             return MockModel(model)
         if provider == EMBEDDED:
-            from metaflow.models.embedded import EmbeddedModel
+            from metaflow.models.embedded.model import EmbeddedModel
 
             return EmbeddedModel(model, settings, self._notify)
 

@@ -1,8 +1,11 @@
-"""Token counts for servers that report none."""
+"""Token counts: as a server reports them, or estimated where it reports none."""
 
 import json
+from collections.abc import Callable
+from typing import Any
 
-from metaflow.models.types import Request
+from metaflow.models.types import Json, Request
+from metaflow.usage import Usage
 from metaflow_sandbox.language.text import count_tokens
 
 _PER_MESSAGE = 4
@@ -14,3 +17,27 @@ def estimate_input(request: Request) -> int:
     texts += [json.dumps(each, ensure_ascii=False) for each in structures]
     texts.append(request.schema.text if request.schema else "")
     return sum(map(count_tokens, texts)) + _PER_MESSAGE * len(request.messages)
+
+
+def usage_of(reported: Any, request: Request, message: Json, cost: Callable[[int, int, int], float | None]) -> Usage:
+    """One call's usage, from either API's `usage` object. A count of zero is a server's way of not counting."""
+    usage = reported if isinstance(reported, dict) else {}
+    read = _count(usage.get("prompt_tokens") or usage.get("input_tokens"))
+    written = _count(usage.get("completion_tokens") or usage.get("output_tokens"))
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    cached = _count(details.get("cached_tokens") if isinstance(details, dict) else usage.get("prompt_cache_hit_tokens"))
+    if read:  # Gemini bills thinking as output, and counts it in the total alone
+        written = max(written, _count(usage.get("total_tokens")) - read)
+    estimated = not read
+    if not written:
+        said = (message.get(field) for field in ("content", "reasoning", "reasoning_content", "tool_calls"))
+        written = sum(count_tokens(str(each)) for each in said if each)
+        written = min(written, request.max_tokens or written)
+        estimated = estimated or written > 0
+    read = read or estimate_input(request)
+    cached = min(cached, read)
+    return Usage(1, 0, read, written, cached, cost(read, written, cached), estimated)
+
+
+def _count(value: Any) -> int:
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0

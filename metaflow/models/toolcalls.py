@@ -29,11 +29,19 @@ def _wire_names(names: tuple[str, ...]) -> dict[str, str]:
     return fitted
 
 
-def definition(tool: Json, names: dict[str, str]) -> Json:
+def parameters_of(tool: Json) -> Json:
     # OpenAI refuses an object with no `properties`, and Gemini a `$schema`.
     parameters = {"type": "object", "properties": {}, **(tool.get("parameters") or {})}
     parameters.pop("$schema", None)
-    return {"name": names[tool["name"]], "description": tool.get("description") or "", "parameters": parameters}
+    return parameters
+
+
+def definitions(tools: Sequence[Json]) -> list[Json]:
+    names = wire_names(tools)
+    return [
+        {"name": names[tool["name"]], "description": tool.get("description") or "", "parameters": parameters_of(tool)}
+        for tool in tools
+    ]
 
 
 def call_id(request: Request, position: int) -> str:
@@ -58,7 +66,7 @@ def read_calls(message: Json, request: Request) -> tuple[list[Json], Json]:
         if not _FITS.fullmatch(name):
             name = wire_names(request.tools).get(name) or _wire_names((name,))[name]
         kept = {field: value for field, value in raw.items() if field != "index" and value is not None}
-        echoed.append(kept | {"id": call["id"], "type": "function", "function": {"name": name, "arguments": arguments}})
+        echoed.append(kept | function_call(call["id"], name, arguments))
     kept = {field: value for field, value in message.items() if value is not None and field != "annotations"}
     return calls, {"content": None} | kept | {"role": "assistant", "tool_calls": echoed}
 
@@ -78,11 +86,11 @@ def read_arguments(arguments: Any) -> Json:
 def assistant_message(calls: Iterable[Json]) -> Json:
     """The message for calls that did not come from a server's own tool calling."""
     made = [
-        {
-            "id": call["id"],
-            "type": "function",
-            "function": {"name": call["name"], "arguments": json.dumps(call.get("arguments", {}), ensure_ascii=False)},
-        }
+        function_call(call["id"], call["name"], json.dumps(call.get("arguments", {}), ensure_ascii=False))
         for call in calls
     ]
     return {"role": "assistant", "content": None, "tool_calls": made}
+
+
+def function_call(id_: str, name: str, arguments: str) -> Json:
+    return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}

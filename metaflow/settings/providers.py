@@ -12,6 +12,7 @@ class Quirk(Flag):
     NO_JSON_SCHEMA = auto()
     NO_JSON_MODE = auto()
     NO_TOOLS = auto()
+    NO_TOOL_HISTORY = auto()
     NO_TEMPERATURE = auto()
     NO_SYSTEM = auto()
     NO_STREAM = auto()
@@ -22,6 +23,7 @@ class Quirk(Flag):
     MAX_COMPLETION_TOKENS = auto()
     RESPONSES_FOR_TOOLS = auto()
     ONLY_RESPONSES = auto()
+    NO_RESPONSES = auto()
 
 
 Schemas = Literal["openai", "anthropic", "any", "unknown"]

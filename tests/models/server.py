@@ -88,7 +88,10 @@ def events(*data, **options):
 
 
 def chunk(finish_reason=None, **delta):
-    return {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+    return {
+        "object": "chat.completion.chunk",
+        "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
+    }
 
 
 def prompt_of(body):

@@ -1,0 +1,179 @@
+"""One provider's HTTP client: the openai SDK's raw `post` over aiohttp. Importing this loads the SDK."""
+
+import base64
+import json
+import ssl
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import aiohttp
+import httpx2
+import openai
+
+from metaflow.display import escaped
+from metaflow.models.endpoints import Address, shown_url
+from metaflow.models.failures import Failure, diagnose, one_line
+from metaflow.models.pacing import Gate
+from metaflow.models.text import scrubbed
+from metaflow.models.types import Json
+
+_CONNECT_TIMEOUT = 10.0
+_BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class _Client(openai.AsyncOpenAI):
+    """Sends the headers that it is given and no others. The SDK would add OPENAI_* variables for any server."""
+
+    own_headers: dict[str, str | openai.Omit]
+
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        return self.own_headers
+
+
+class Connection:
+    def __init__(self, address: Address, gate: Gate, secrets: Sequence[str]) -> None:
+        self.address, self.gate, self._secrets = address, gate, secrets
+        self._parts = parts = urlsplit(address.url)
+        self._host = parts.hostname or ""
+        self._quota_passes = address.provider.name == "dashscope" or self._host.endswith(".aliyuncs.com")
+        self._authorization = f"Bearer {address.key}" if address.key else None
+        if parts.username and not address.key:
+            pair = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+            self._authorization, self._secrets = f"Basic {pair}", [pair, *secrets]
+        self._urls: dict[str, str] = {}
+        self._client: _Client | None = None
+
+    async def post(self, path: str, body: Json, on_event: Callable[[Any], None] | None = None) -> Any:
+        """The response's JSON, or None once a stream's events have gone to `on_event`. Raises Failure."""
+        client = self._client or self._open()
+        try:
+            response = await client.post(
+                self._urls.get(path) or self._url(path),
+                cast_to=httpx2.Response,
+                content=scrubbed(_encode(body)).encode(),
+                options=self._options,
+                stream=on_event is not None,
+            )
+            if on_event is None:
+                return self._decoded(response.content)
+            try:
+                return await self._read_events(response, on_event)
+            finally:
+                await response.aclose()
+        except openai.APIStatusError as error:
+            raise self._refused(error.response) from None
+        except _BROKEN as error:
+            raise _broken(error) from None
+
+    def error_within(self, value: Any) -> Failure:
+        """For an error that came inside a 200."""
+        return diagnose(200, json.dumps(value), {}, quota_passes=self._quota_passes)
+
+    def safe(self, text: str) -> str:
+        """A server's words as one line for a terminal. Some servers repeat the key that they refuse."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return escaped(one_line(text))
+
+    async def aclose(self) -> None:
+        self.gate.reset()
+        client, self._client = self._client, None
+        if client:
+            await client.close()
+
+    def _open(self) -> _Client:
+        # A proxy cannot reach our loopback, and without one plain HTTP needs no certificates, which are slow to load.
+        local = self._parts.scheme == "http" and self._host in ("localhost", "127.0.0.1", "::1")
+        http = openai.DefaultAioHttpClient(
+            follow_redirects=False,  # a redirect would take the prompt and the provider's own headers elsewhere
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),  # the gate is the limit
+            trust_env=not local,
+            verify=not local,
+        )
+        self._client = client = _Client(
+            api_key=self.address.key or "none",
+            base_url=self._url(""),
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
+            http_client=http,
+        )
+        json_type, agent = "application/json", f"metaflow-agents OpenAI/Python {openai.__version__}"
+        client.own_headers = {"Accept": json_type, "Content-Type": json_type, "User-Agent": agent}
+        headers: dict[str, str | openai.Omit] = {
+            "Authorization": self._authorization or openai.omit,
+            "x-stainless-retry-count": openai.omit,
+            **self.address.headers,
+        }
+        self._options: openai.RequestOptions = {"headers": headers}
+        return client
+
+    def _url(self, path: str) -> str:
+        parts = self._parts
+        base = parts.path.rstrip("/").removesuffix("/chat/completions")
+        url = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=base + path, fragment="").geturl()
+        return self._urls.setdefault(path, url)
+
+    def _refused(self, response: httpx2.Response) -> Failure:
+        headers: Mapping[str, str] = response.headers
+        if 300 <= response.status_code < 400:
+            target = shown_url(headers.get("location", "nowhere"))
+            return Failure("address", f"it redirects to {target}, and redirects are not followed")
+        return diagnose(response.status_code, response.text, headers, quota_passes=self._quota_passes)
+
+    def _decoded(self, data: bytes) -> Any:
+        try:
+            value = json.loads(data.decode("utf-8", "replace").removeprefix("\ufeff"), strict=False)
+        except (ValueError, RecursionError):
+            what = "a web page" if data.lstrip().startswith(b"<") else "not whole JSON"
+            raise Failure("passing", f"its response was {what}") from None
+        if not isinstance(value, dict) or value.get("error") or value.get("object") == "error":
+            raise self.error_within(value)
+        return value
+
+    async def _read_events(self, response: httpx2.Response, on_event: Callable[[Any], None]) -> Any:
+        """Servers label streams wrongly, and some answer a request for one with a whole body, so the lines decide."""
+        other: list[bytes] = []
+        data: list[bytes] = []
+        rest, streamed = b"", False
+
+        def take(line: bytes) -> None:
+            nonlocal streamed
+            if line.startswith((b"data:", b"error:")):
+                streamed = True
+                field, _, value = line.partition(b":")
+                data.append(value if field == b"data" else b'{"error":%s}' % value)
+            elif not streamed:
+                other.append(line)
+            elif data and not line.strip():
+                event = b"\n".join(data).strip()
+                data.clear()
+                if event and event != b"[DONE]":
+                    on_event(self._decoded(event))
+
+        async for piece in response.aiter_bytes():
+            *lines, rest = (rest + piece).split(b"\n")
+            for line in lines:
+                take(line)
+        take(rest)
+        take(b"")
+        return None if streamed else self._decoded(b"\n".join(other))
+
+
+def _broken(error: BaseException) -> Failure:
+    """The SDK calls every connection error a timeout, so the cause is looked for further down."""
+    chain = [error]
+    while cause := chain[-1].__cause__:
+        chain.append(cause)
+    for each in chain:
+        if isinstance(each, ssl.SSLCertVerificationError):
+            return Failure("address", f"its certificate is not trusted ({each.verify_message}; see SSL_CERT_FILE)")
+    for each in chain:
+        if isinstance(each, aiohttp.ClientConnectorError):
+            refused = isinstance(each.os_error, ConnectionRefusedError)
+            return Failure("unreachable", "the connection was refused" if refused else str(each.os_error))
+        if isinstance(each, aiohttp.ConnectionTimeoutError):
+            return Failure("unreachable", f"no connection within {_CONNECT_TIMEOUT:.0f} s")
+    return Failure("passing", f"the connection broke ({type(chain[-1]).__name__})")

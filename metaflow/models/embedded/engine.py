@@ -1,0 +1,113 @@
+"""Our end of the engine's process. One per model serves every run and event loop of this process, until it exits."""
+
+import asyncio
+import atexit
+import contextlib
+import itertools
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from metaflow.models.types import Json
+
+WORKER = ("-P", "-m", "metaflow.models.embedded.worker")
+
+
+class Engine:
+    """Its messages reach each listener on that listener's own loop. The last is always `{"died": status}`."""
+
+    def __init__(self, model: str, cache: Path, env: Mapping[str, str], *, afresh: bool) -> None:
+        self.afresh = afresh
+        self.loaded: Json | None = None
+        """The message that ended the load."""
+        self.alive = True
+        self._ids = itertools.count()
+        self._listeners: dict[int, Callable[[Json], object]] = {}
+        self._lock = threading.Lock()
+        self._notes: list[Json] = []
+        self._writing = threading.Lock()
+        self._process = subprocess.Popen(
+            [sys.executable, *WORKER, model, str(cache), *(["afresh"] if afresh else [])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "RUST_LOG": "off", "RUST_BACKTRACE": "0", "HF_HUB_DISABLE_TELEMETRY": "1", **env},
+            start_new_session=True,  # Ctrl-C is ours to handle
+        )
+        self.pid = self._process.pid
+        atexit.register(self.stop)
+        threading.Thread(target=self._read, daemon=True, name="metaflow-embedded").start()
+
+    @contextlib.contextmanager
+    def listening(self, request: Json | None = None) -> Iterator["asyncio.Queue[Json]"]:
+        """The messages about `request`, or with none, about the load. Leaving withdraws the request."""
+        loop, id_ = asyncio.get_running_loop(), next(self._ids)
+        queue: asyncio.Queue[Json] = asyncio.Queue()
+        with self._lock:
+            self._listeners[id_] = lambda message: loop.call_soon_threadsafe(queue.put_nowait, message)
+            missed = [] if request else [self.loaded] if self.loaded else self._notes
+            for message in missed if self.alive or missed else [{"died": self._process.returncode}]:
+                queue.put_nowait(message)
+        try:
+            if request:
+                self._write({"id": id_, "request": request})
+            yield queue
+        finally:
+            with self._lock:
+                del self._listeners[id_]
+            if request:
+                self._write({"cancel": id_})
+
+    def stop(self) -> None:
+        self.alive = False
+        atexit.unregister(self.stop)
+        self._process.kill()
+        self._process.wait()
+
+    def _write(self, order: Json) -> None:
+        assert self._process.stdin
+        with self._writing, contextlib.suppress(OSError, ValueError):  # the reader reports its death
+            self._process.stdin.write(json.dumps(order).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with contextlib.suppress(OSError), self._process:
+            for line in self._process.stdout:
+                with contextlib.suppress(ValueError):
+                    self._hand_out(json.loads(line))
+        self._hand_out({"died": self._process.wait()})
+
+    def _hand_out(self, message: Json) -> None:
+        with self._lock:
+            self.alive = self.alive and "died" not in message
+            if "note" in message:
+                self._notes.append(message)
+            elif "id" not in message and self.loaded is None:
+                self.loaded = message
+            for id_, listener in self._listeners.items():
+                if message.get("id", id_) == id_:
+                    with contextlib.suppress(RuntimeError):  # its loop has closed
+                        listener(message)
+
+
+_engines: dict[tuple[str, Path], Engine] = {}
+_starting = threading.Lock()
+
+
+def engine_for(model: str, cache: Path, env: Mapping[str, str], *, afresh: bool = False) -> Engine:
+    with _starting:
+        engine = _engines.get((model, cache))
+        if engine is None or not engine.alive:
+            engine = _engines[model, cache] = Engine(model, cache, env, afresh=afresh)
+        return engine
+
+
+def stop_engines() -> None:
+    with _starting:
+        while _engines:
+            _engines.popitem()[1].stop()

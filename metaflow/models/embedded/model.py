@@ -1,0 +1,158 @@
+"""The `Model` in front of the embedded engine."""
+
+import asyncio
+import json
+import os
+import re
+from pathlib import Path
+
+from metaflow.errors import UsageError
+from metaflow.models.embedded.engine import Engine, engine_for
+from metaflow.models.failures import one_line
+from metaflow.models.framing import Frame, framed
+from metaflow.models.jsontools import decided
+from metaflow.models.text import Deltas, scrubbed_json, without_reasoning
+from metaflow.models.tokens import usage_of
+from metaflow.models.types import GaveUp, Json, Model, Notify, Reply, Request, Watcher
+from metaflow.settings.providers import Quirk
+from metaflow.settings.schema import Settings
+
+BATCH = 8
+"""Calls in the engine at once. The rest wait their turn outside, where their deadline is not yet running."""
+_TRIES = 2
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_KNOWN_CONTEXTS = {"HuggingFaceTB/SmolLM2-": 8192}
+_WEAK = (
+    "{} is a small model running on this machine: expect weak answers. For better ones, set a provider's key "
+    "(such as OPENAI_API_KEY) or name a larger model (-m ollama/NAME)"
+)
+_SAMPLING = {"temperature": 0.3, "top_p": 0.9, "top_k": 40}
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    own = os.environ.get("METAFLOW_CACHE_DIR") or platformdirs.user_cache_dir("metaflow-agents", appauthor=False)
+    return Path(own).absolute() / "models"
+
+
+class EmbeddedModel(Model):
+    embedded = True
+    default_max_tokens = 1024
+
+    def __init__(self, name: str, settings: Settings, notify: Notify) -> None:
+        self.name, self._timeout, self._notify = name, settings.call_timeout, notify
+        self._source = _source(name.partition("/")[2], settings.folder)
+        self._env = {"HF_TOKEN": token} if (token := settings.env.get("HF_TOKEN")) else {}
+        self._context = next((size for start, size in _KNOWN_CONTEXTS.items() if self._source.startswith(start)), None)
+        self._quirks = frozenset({Quirk.NO_TOOLS})
+        self._engine: Engine | None = None
+        self._warned = False
+        self._preparing, self._batch = asyncio.Lock(), asyncio.Semaphore(BATCH)
+
+    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float:
+        return 0.0
+
+    def context_window(self) -> int | None:
+        return self._context
+
+    async def prepare(self) -> None:
+        await self._ready()
+
+    async def complete(self, request: Request, watcher: Watcher | None = None) -> Reply:
+        deltas = Deltas(watcher) if watcher else None
+        for _ in range(_TRIES):
+            frame = framed(request, self._quirks, "any")
+            async with self._batch:
+                text, end = await self._generate(await self._ready(), request, frame, deltas)
+            if end.get("finish") in ("stop", "length"):
+                usage = usage_of(end["usage"], request, {"content": text}, self.cost)
+                reply = Reply(without_reasoning(text), end["finish"], usage)
+                reply = decided(reply, request) if frame.decision else reply
+                if deltas:
+                    deltas.finish(reply.text)
+                return reply
+            reason = _reason(end)
+            if deltas:
+                deltas.void(reason)
+            if "Prompt sequence length is greater" in reason:
+                detail = f"its context holds {self._context:,} tokens" if self._context else reason
+                return Reply("", "error", usage_of(None, request, {}, self.cost), error=("overflow", detail))
+            if "system role" in reason.lower():
+                self._quirks |= {Quirk.NO_SYSTEM}
+        raise GaveUp(f"{self.name} failed ({reason}): try again, or use another model")
+
+    async def _generate(
+        self, engine: Engine, request: Request, frame: Frame, deltas: Deltas | None
+    ) -> tuple[str, Json]:
+        pieces = []
+        if deltas:
+            deltas.begin(wrapped=False, silent=frame.decision)
+        try:
+            async with asyncio.timeout(self._timeout):
+                with engine.listening(self._order(request, frame)) as messages:
+                    while "text" in (message := await messages.get()):
+                        pieces.append(message["text"])
+                        if deltas:
+                            deltas.add(message["text"])
+        except TimeoutError:
+            raise GaveUp(
+                f"{self.name} did not finish within {self._timeout:g} s: raise --call-timeout or lower --concurrency"
+            ) from None
+        return "".join(pieces), message
+
+    def _order(self, request: Request, frame: Frame) -> Json:
+        messages = [{"role": each["role"], "content": each.get("content") or ""} for each in frame.messages]
+        order = {"messages": scrubbed_json(messages), "max_tokens": request.max_tokens or self.default_max_tokens}
+        order |= _SAMPLING | {"enable_thinking": False}
+        if request.temperature is not None:
+            order["temperature"] = request.temperature
+        if frame.format:
+            # Left free to, a small model pads with whitespace until it runs out of tokens.
+            schema = frame.format["json_schema"]["schema"] | {"x-guidance": {"whitespace_flexible": False}}
+            order |= {"grammar_type": "json_schema", "grammar": json.dumps(schema)}
+        return order
+
+    async def _ready(self) -> Engine:
+        if self._engine and self._engine.alive:
+            return self._engine
+        async with self._preparing:
+            if not self._warned:
+                self._warned = True
+                self._notify(_WEAK.format(self.name))
+            if not (self._engine and self._engine.alive):
+                self._engine = await self._start(afresh=False)
+            return self._engine
+
+    async def _start(self, *, afresh: bool) -> Engine:
+        engine, last_note = engine_for(self._source, cache_folder(), self._env, afresh=afresh), ""
+        with engine.listening() as messages:
+            while "note" in (message := await messages.get()):
+                self._notify(last_note := message["note"], message["progress"])
+        if "ready" in message:
+            self._context = message["ready"] or self._context
+            return engine
+        engine.stop()
+        if message.get("usage_error"):
+            raise UsageError(one_line(message["failed"]))
+        if not engine.afresh and last_note.startswith("Loading"):  # the kept weights may be damaged
+            return await self._start(afresh=True)
+        raise UsageError(f"the embedded engine cannot load {self._source} ({_reason(message)}): try another model")
+
+
+def _reason(message: Json) -> str:
+    if "died" in message:
+        return f"its process ended with status {message['died']}, perhaps for lack of memory"
+    return one_line(message.get("error") or message.get("failed") or "the reply broke off")
+
+
+def _source(model: str, folder: str) -> str:
+    """A folder is written as one (`./`, `/` or `~`), so that no file in the working folder can pose as a model."""
+    if model.startswith((".", "~")) or Path(model).is_absolute():
+        path = (Path(folder) / Path(model).expanduser()).resolve()
+        if not (path / "config.json").is_file():
+            raise UsageError(f"{path} holds no config.json: name a folder with a model's safetensors and tokenizer")
+        return str(path)
+    if not _HUB_NAME.fullmatch(model):
+        raise UsageError(f"local/{model} names no model: write local/OWNER/NAME as on Hugging Face, or local/./FOLDER")
+    return model

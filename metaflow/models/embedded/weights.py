@@ -1,0 +1,187 @@
+"""A model's weights: downloaded once, quantised once, and kept. Runs in the engine's process."""
+
+import hashlib
+import json
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from metaflow.errors import UsageError
+from metaflow.models.types import Notify
+
+_QUANTISATION = "Q8_0"
+_MANIFEST = "sizes.json"
+_WANTED = (".json", ".safetensors", ".jinja")
+
+
+def load(model: str, cache: Path, notify: Notify, *, afresh: bool = False) -> Any:
+    """A mistralrs Runner. `model` is a folder or a name on Hugging Face. `afresh` drops what was kept of it."""
+    from filelock import FileLock, Timeout
+
+    kept = cache / _key(model)
+    if not afresh and _is_whole(kept):
+        return _from_kept(kept, model, notify)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(f"{kept}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            notify(f"Waiting for another process that is preparing {model}")
+            lock.acquire()
+    except OSError as error:
+        return _unkept(model, error, notify)
+    try:
+        if afresh or not _is_whole(kept):
+            source = _source(model, notify)
+            try:
+                _keep(source, kept, model, notify)
+            except OSError as error:
+                return _unkept(model, error, notify)
+    finally:
+        lock.release()
+    return _from_kept(kept, model, notify)
+
+
+def _key(model: str) -> str:
+    """Changes with the engine's version, whose file format it is, and with the files of a local folder."""
+    facts: list[Any] = [model, version("mistralrs"), _QUANTISATION]
+    if Path(model).is_absolute():
+        facts += [(each.name, each.stat().st_size, each.stat().st_mtime) for each in sorted(Path(model).glob("*.*"))]
+    return f"{Path(model).name}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {each.name: each.stat().st_size for each in folder.iterdir() if each.name != _MANIFEST}
+
+
+def _is_whole(kept: Path) -> bool:
+    try:
+        return bool(json.loads((kept / _MANIFEST).read_text()).items() <= _sizes(kept).items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def _keep(source: Path, kept: Path, model: str, notify: Notify) -> None:
+    """Written beside its place, synced and renamed, so that a kill or a power cut leaves all of it or none."""
+    partial = kept.with_name(f"{kept.name}.partial")
+    for folder in (partial, kept):
+        shutil.rmtree(folder, ignore_errors=True)
+    partial.mkdir()
+    needed = sum(each.stat().st_size for each in source.glob("*.safetensors")) * 0.6
+    try:
+        if shutil.disk_usage(partial).free < needed:
+            raise OSError(f"it needs {_size(needed)} of free space")
+        with _step(f"Quantising {model} (only this once)", notify):
+            _runner(model_id=str(source), write_uqff=str(partial / "model.uqff"))
+        for template in source.glob("chat_template.*"):
+            shutil.copyfile(template, partial / template.name)
+        (partial / _MANIFEST).write_text(json.dumps(_sizes(partial)))
+        for each in partial.iterdir():
+            with each.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.rename(kept)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _from_kept(kept: Path, model: str, notify: Notify) -> Any:
+    with _step(f"Loading {model}", notify):
+        return _runner(model_id=str(kept), from_uqff=sorted(map(str, kept.glob("*.uqff"))))
+
+
+def _unkept(model: str, error: OSError, notify: Notify) -> Any:
+    notify(f"The quantised weights cannot be kept ({error}), so every start is slow: set METAFLOW_CACHE_DIR")
+    source = _source(model, notify)
+    with _step(f"Loading {model}", notify):
+        return _runner(model_id=str(source))
+
+
+def _runner(**plain: Any) -> Any:
+    from mistralrs import Runner, Which
+
+    quantisation = None if "from_uqff" in plain else _QUANTISATION
+    return Runner(which=Which.Plain(**plain), token_source="none", in_situ_quant=quantisation)
+
+
+@contextmanager
+def _step(text: str, notify: Notify) -> Iterator[None]:
+    notify(text, 0.0)
+    yield
+    notify(text, 1.0)
+
+
+def _source(model: str, notify: Notify) -> Path:
+    if Path(model).is_absolute():
+        return Path(model)
+    import huggingface_hub as hub
+
+    cached = hub.try_to_load_from_cache(model, "config.json")
+    if isinstance(cached, str) and _has_weights(Path(cached).parent):
+        return Path(cached).parent
+    try:
+        return _download(model, notify)
+    except hub.errors.GatedRepoError:
+        raise UsageError(f"{model} is gated: accept its terms on Hugging Face and set HF_TOKEN") from None
+    except hub.errors.RepositoryNotFoundError:
+        raise UsageError(
+            f"Hugging Face has no model {model}: check the name, or set HF_TOKEN if it is private"
+        ) from None
+    except UsageError:
+        raise
+    except Exception as error:  # the hub's client lets its transport's and the disk's errors through
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise UsageError(f"cannot download {model} ({reason}): check the network and the disk, and try again") from None
+
+
+def _has_weights(folder: Path) -> bool:
+    index = folder / "model.safetensors.index.json"
+    shards = set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {"model.safetensors"}
+    return all((folder / name).exists() for name in (*shards, "tokenizer.json", "tokenizer_config.json"))
+
+
+def _download(model: str, notify: Notify) -> Path:
+    import huggingface_hub as hub
+
+    info = hub.model_info(model, files_metadata=True)
+    # Repositories also hold ONNX exports, training logs and second copies of the weights.
+    files = {
+        each.rfilename: each.size or 0
+        for each in info.siblings or ()
+        if each.rfilename.endswith(_WANTED) and "/" not in each.rfilename and not each.rfilename.startswith("consol")
+    }
+    if not any(name.endswith(".safetensors") for name in files):
+        raise UsageError(f"{model} has no safetensors weights: name the original model, not a GGUF or ONNX copy")
+    total = sum(files.values())
+    size = f" ({_size(total)})" if total else ""
+    notify(f"Downloading {model}{size} from Hugging Face to {hub.constants.HF_HUB_CACHE}, only this once")
+    text, done, told, lock = f"Downloading {model}", 0.0, 0.0, threading.Lock()
+
+    class Bar(hub.utils.tqdm):  # type: ignore[misc,name-defined]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
+
+        def update(self, count: float | None = 1) -> None:
+            nonlocal done, told
+            with lock:
+                done += count or 0
+                if total and time.monotonic() - told > 0.25:
+                    told = time.monotonic()
+                    notify(text, min(done / total, 0.99))
+
+    with _step(text, notify):
+        for name in sorted(files, key=files.__getitem__):
+            before = done
+            path = hub.hf_hub_download(model, name, tqdm_class=Bar)
+            done = before + files[name]
+    return Path(path).parent
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

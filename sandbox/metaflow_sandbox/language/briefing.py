@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from metaflow_sandbox.language import wording
 from metaflow_sandbox.language.agent import for_request
+from metaflow_sandbox.language.errors import SchemaError
 from metaflow_sandbox.language.processors import processed
 from metaflow_sandbox.language.runtime import Json, Step
 from metaflow_sandbox.language.schemas import Shape, answer_shape, shape_of
@@ -57,7 +58,10 @@ async def _admitted(agent: "Agent", job: Assignment) -> Assignment:
     context = job.context
     if agent.input is not None:
         shape = shape_of(agent.input)
-        context = to_json(shape.check(job.input_for(shape)))
+        try:
+            context = to_json(shape.check(job.input_for(shape)))
+        except SchemaError as error:
+            raise SchemaError(f"its context does not fit its input schema: {error}") from None
 
     async def clean(values: Mapping[Any, Any]) -> dict[Any, Any]:
         return {label: await processed(value, agent.input_processors) for label, value in values.items()}

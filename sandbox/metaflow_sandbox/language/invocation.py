@@ -11,6 +11,7 @@ from metaflow_sandbox.language.hooks import IterationEvent, consult
 from metaflow_sandbox.language.processors import processed
 from metaflow_sandbox.language.results import Generation, Tokens
 from metaflow_sandbox.language.runtime import Step
+from metaflow_sandbox.language.schemas import Shape
 from metaflow_sandbox.language.scorers import Scorers, Scoring
 from metaflow_sandbox.language.supervisor import Supervisor
 from metaflow_sandbox.language.threads import remember
@@ -68,7 +69,7 @@ async def _released(brief: Brief, result: Any) -> Any:
     if changed is result or brief.shape is None:
         return changed
     try:
-        return brief.shape.check(changed)
+        return brief.shape.typed(Shape(brief.shape.text).check(changed))
     except SchemaError as error:
         raise SchemaError(f"after the output processors the answer no longer fits its schema: {error}") from None
 

@@ -1,12 +1,11 @@
 """Turns a small architect's plan into an ordinary script.
 
-Every plan that fits its schema compiles: a need that names no earlier step is dropped, an empty task becomes the goal,
-and no step's result is left unused. The model's words appear only in literals, never in a name or a comment.
+Every plan that fits its schema compiles: an empty task becomes the goal, and no step's result is left unused.
+The model's words appear only in literals, never in a name or a comment.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from metaflow.architect import texts
@@ -14,21 +13,9 @@ from metaflow.architect.brief import Brief
 from metaflow.architect.literals import group, indented, literal
 from metaflow.architect.shapes import Source, listed, piece_size, sources
 from metaflow.architect.static import helpers_for
+from metaflow.architect.steps import Step, link
 
 Json = dict[str, Any]
-
-
-@dataclass
-class _Step:
-    variable: str
-    name: str
-    task: str
-    tools: list[str]
-    needs: list["_Step"] = field(default_factory=list)
-
-    @property
-    def level(self) -> int:
-        return 1 + max((need.level for need in self.needs), default=0)
 
 
 def compile_plan(plan: Json, brief: Brief, remarks: Sequence[str] = ()) -> str:
@@ -42,17 +29,17 @@ class _Compiler:
         self.wants = "schema" if brief.schema is not None else brief.wants
         self.source = next((each for each in sources(brief) if plan.get("input", each.name) == each.name), None)
         self.shared = [name for name in brief.inputs if self.source is None or name != self.source.name]
-        self.constants: Json = {"GOAL": goal}
+        self.constants = {"GOAL": literal(goal)}
 
     def script(self) -> str:
-        body = self._after(None) if self.source is None else self._over(self.source)
+        body = self._steps(on_notes=False) if self.source is None else self._over(self.source)
         if self.shared:
             reads = [f"{literal(name)}: await condense(GOAL, inputs[{literal(name)}])" for name in self.shared]
             body.insert(0, group("shared = {", reads, "}"))
         main = "\n\n".join(body)
         helpers = helpers_for(main)
         imports = [f"import {name}" for name in ("json", "re") if any(re.search(rf"\b{name}\.", h) for h in helpers)]
-        constants = [f"{name} = {literal(value)}" for name, value in self.constants.items()]
+        constants = [f"{name} = {value}" for name, value in self.constants.items()]
         if any("PIECE" in helper for helper in helpers):
             constants.append(f"PIECE = {piece_size(self.brief)}  # the most tokens of one value that a call is shown")
         head = "\n\n".join(filter(None, ["\n".join(imports), "\n".join(constants)]))
@@ -62,63 +49,67 @@ class _Compiler:
         """The work on each item of an input, and then the steps or the layout that make the result."""
         value = f"inputs[{literal(source.name)}]"
         task = self.plan["each"].strip() or self.goal
-        columns = _columns(self.plan.get("columns", ()))
-        lists = listed(self.brief.schema)
-        merges = bool(self.plan.get("steps")) or (self.wants == "schema" and lists is None)
-        if source.kind == "text" and not merges and self.wants not in ("table", "schema"):
-            call = group("rewrite(", [literal(task), value, "shared" if self.shared else "{}", 'name="rewrite"'], ")")
-            return [self._returned(f"await {call}")]
-        items = f"items = chunks({value}, PIECE)" if source.kind == "text" else f"items = {value}"
-        if merges:
-            work = self._each(source, task, None)
-            end = ["succeeded(answers)\nnotes = await condense(GOAL, as_report(items, answers))", *self._after("notes")]
-        elif lists:
-            work = self._each(source, task, lists["item"])
-            end = [f"return {{{literal(lists['key'])}: succeeded(answers)}}" if lists["key"] is not None else "return succeeded(answers)"]
-        elif self.wants == "files":
-            work = self._rewritten(task) if source.kind == "files" else self._each(source, task, None)
-            end = ["return as_files(items, answers)"]
-        elif "columns" in self.plan:
-            work = self._each(source, task, columns)
-            end = ['return as_rows(items, answers, ITEM["required"])']
+        rewrites = self.plan.get("reply") == "new text" and not self.plan.get("steps")
+        if source.kind == "text" and rewrites:
+            return [self._returned(f"await {self._rewrite(task, value, literal(source.name))}")]
+        if source.kind == "files" and rewrites:
+            call, end = self._rewrite(task, 'item["text"]', 'item["path"]'), ["return as_files(items, answers)"]
         else:
-            work, end = self._each(source, task, None), ["return as_report(items, answers)"]
-        spread = f"{items}\nanswers = await pipeline(items, work_on, return_exceptions=True)"
-        return [f"async def work_on(item):\n{indented(work)}\n", spread, *end]
+            schema, end = self._ending(source)
+            call = self._ask_about_item(source, task, schema)
+        items = f"chunks({value}, PIECE)" if source.kind == "text" else value
+        spread = f"items = {items}\nanswers = await pipeline(items, work_on, return_exceptions=True)"
+        return [f"async def work_on(item):\n{indented(f'return await {call}')}\n", spread, *end]
 
-    def _each(self, source: Source, task: str, schema: Json | None) -> str:
+    def _ending(self, source: Source) -> tuple[Json | None, list[str]]:
+        """The schema of one item's answer, and the code that makes the result of all the answers."""
+        lists = listed(self.brief)
+        is_whole = lists is None if self.wants == "schema" else source.kind == "text" and self.wants != "table"
+        if self.plan.get("steps") or is_whole:
+            notes = "succeeded(answers)\nnotes = await condense(GOAL, as_report(items, answers))"
+            return None, [notes, *self._steps(on_notes=True)]
+        if lists:
+            rows = "succeeded(answers)"
+            return lists["item"], [
+                f"return {rows}" if lists["key"] is None else f"return {{{literal(lists['key'])}: {rows}}}"
+            ]
+        if "columns" in self.plan:
+            return _row(self.plan["columns"]), ['return as_rows(items, answers, ITEM["required"])']
+        return None, [f"return {'as_files' if self.wants == 'files' else 'as_report'}(items, answers)"]
+
+    def _ask_about_item(self, source: Source, task: str, schema: Json | None) -> str:
         label, value = ('item["path"]', 'item["text"]') if source.kind == "files" else ('"item"', "item")
-        if schema is not None:
-            self.constants["ITEM"] = schema
-        call = self._agent(
+        return self._agent(
             task,
             context=[f"{label}: await condense(GOAL, {value})"],
-            schema=None if schema is None else "ITEM",
+            schema=self._constant("ITEM", schema),
             name=label if source.kind == "files" else literal(source.name),
             tools=self.plan.get("tools", ()),
         )
-        return f"return await {call}"
 
-    def _rewritten(self, task: str) -> str:
-        arguments = [literal(task), 'item["text"]', "shared" if self.shared else "{}", 'name=item["path"]']
-        return group("return await rewrite(", [*arguments, *_tools(self.plan.get("tools", ()))], ")")
+    def _rewrite(self, task: str, text: str, name: str) -> str:
+        arguments = [literal(task), text, "shared" if self.shared else "{}", *_tools(self.plan.get("tools", ()))]
+        return group("rewrite(", [*arguments, f"name={name}"], ")")
 
-    def _after(self, notes: str | None) -> list[str]:
-        """The plan's steps, level by level. `notes` names the merged work on the items, if there was any."""
-        steps = _linked(self.plan.get("steps", ()), self.goal)
+    def _steps(self, on_notes: bool) -> list[str]:
+        """The plan's steps, level by level. With `on_notes` they start from the merged work on the items."""
+        *early, last = link(self.plan.get("steps", ()), self.goal)
+        if not early and not on_notes:
+            last.task = self.goal  # with nothing to share out, a paraphrase can only lose something
         schema = self.brief.schema
         if self.wants == "table":
-            schema = {"type": "array", "items": _columns(self.plan["columns"]), "minItems": 1, "maxItems": 12}
-        if schema is not None:
-            self.constants["RESULT"] = schema
-        *early, last = steps
+            schema = {
+                "type": "array",
+                "items": _row(self.plan["columns"]),
+                "minItems": 1,
+                "maxItems": self.plan["rows"],
+            }
 
-        def call(step: _Step) -> str:
-            labels = _distinct([need.name for need in step.needs], taken=self.shared)
-            context = [f"{literal(label)}: {need.variable}" for label, need in zip(labels, step.needs, strict=True)]
-            if notes and not step.needs:
-                context.append(f'"notes": {notes}')
-            shaped = "RESULT" if step is last and schema is not None else None
+        def call(step: Step) -> str:
+            given = [(need.name, need.variable) for need in step.needs] or [("notes", "notes")] * on_notes
+            labels = _distinct([name for name, _ in given], taken=self.shared)
+            context = [f"{literal(label)}: {variable}" for label, (_, variable) in zip(labels, given, strict=True)]
+            shaped = self._constant("RESULT", schema) if step is last else None
             return self._agent(step.task, context=context, schema=shaped, name=literal(step.name), tools=step.tools)
 
         lines = []
@@ -130,47 +121,35 @@ class _Compiler:
         return [*lines, self._returned(f"await {call(last)}")]
 
     def _agent(self, task: str, *, context: list[str], schema: str | None, name: str, tools: Sequence[str]) -> str:
+        self.constants["SYSTEM"] = f"{literal(self.words['worker'])} + GOAL"
         context = ["**shared"] * bool(self.shared) + context
         arguments = [literal(task if schema else f"{task} {self.words['briefly']}")]
         arguments += [group("context={", context, "}")] if context else []
         arguments += [f"schema={schema}"] if schema else []
-        return group("agent(", [*arguments, *_tools(tools), f"name={name}"], ")")
+        return group("agent(", [*arguments, *_tools(tools), "system=SYSTEM", f"name={name}"], ")")
+
+    def _constant(self, name: str, value: Json | None) -> str | None:
+        if value is None:
+            return None
+        self.constants[name] = literal(value)
+        return name
 
     def _returned(self, value: str) -> str:
         return f'result = {value}\nreturn {{"result.md": result}}' if self.wants == "files" else f"return {value}"
 
 
-def _linked(planned: Sequence[Json], goal: str) -> list[_Step]:
-    """The steps with their needs resolved. The last one needs, directly or not, all the others."""
-    steps: list[_Step] = []
-    for number, each in enumerate(planned or [{"name": "merge", "needs": [], "task": ""}], 1):
-        named = {_key(need) for need in each["needs"]}
-        needs = [step for step in steps if _key(step.name) in named]
-        name = each["name"].strip() or f"step {number}"
-        steps.append(_Step(f"step{number}", name, each["task"].strip() or goal, each.get("tools", []), needs))
-    used = {need.variable for step in steps for need in step.needs}
-    loose = [step for step in steps if step.variable not in used]
-    if len(loose) > 1:
-        steps.append(_Step(f"step{len(steps) + 1}", "merge", goal, [], loose))
-    return steps
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
-
-
-def _distinct(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
+def _distinct(names: Sequence[str], taken: Sequence[str]) -> list[str]:
     seen = list(taken)
     for name in names:
         seen.append(next(n for i in range(1, len(seen) + 2) if (n := name if i == 1 else f"{name} {i}") not in seen))
     return seen[len(taken) :]
 
 
-def _columns(columns: Sequence[Json]) -> Json:
+def _row(columns: Sequence[Json]) -> Json:
     properties = {}
     for column in columns:
         choices = list(dict.fromkeys(filter(None, map(str.strip, column["choices"]))))
-        cell = {"type": "string", "enum": choices} if len(choices) > 1 else {"type": "string", "maxLength": 400}
+        cell = {"type": "string", "enum": choices} if len(choices) > 1 else {"type": "string", "maxLength": 1000}
         properties[column["name"].strip() or "result"] = cell
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 

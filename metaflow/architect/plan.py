@@ -12,15 +12,20 @@ from metaflow.architect import texts
 from metaflow.architect.brief import Brief, Setback
 from metaflow.architect.request import open_problems
 from metaflow.architect.shapes import listed, sources
+from metaflow.data import preview
 from metaflow_sandbox.language.text import clip
 from metaflow_sandbox.language.values import with_context
 
 Json = dict[str, Any]
 
-_MAX_STEPS = 6
+_MAX_STEPS = 8
+_TASK = 300
 _MAX_TOOLS = 12
 """The most tools that are described. A plan can name any."""
 _GOAL_TOKENS = 1000
+_SAMPLE_TOKENS = 250
+_ROWS = {"type": "integer", "minimum": 1, "maximum": 200}
+"""A small model needs an end to its list, and the goal is what should set it."""
 
 
 def plan_request(brief: Brief, setbacks: Sequence[Setback]) -> Json:
@@ -30,7 +35,7 @@ def plan_request(brief: Brief, setbacks: Sequence[Setback]) -> Json:
     family = words["items" if "each" in fields else "steps"]
     rules = " ".join([family["system"], *(family[name] for name in fields if name in family)])
     examples = [_example(example, fields) for example in family["examples"]]
-    parts = [*_tools(brief, words), *_problem(setbacks, words), _question(brief, setbacks, words)]
+    parts = [*_tools(brief, words), *_problem(setbacks, words), _question(brief, setbacks, words, fields)]
     return {
         "system": rules,
         "prompt": "\n\n".join([*examples, *parts]),
@@ -42,20 +47,31 @@ def plan_request(brief: Brief, setbacks: Sequence[Setback]) -> Json:
 
 def plan_schema(brief: Brief) -> Json:
     found = sources(brief)
-    tools = {"tools": _list({"enum": sorted(tool.name for tool in brief.tools)}, 0, 3)} if brief.tools else {}
-    step = _record({"name": _text(24), "needs": _list(_text(24), 0, _MAX_STEPS - 1), "task": _text(240), **tools})
-    column = _record({"name": _text(24), "choices": _list(_text(24), 0, 8)})
+    tools = {"tools": _list(_choice(sorted(tool.name for tool in brief.tools)), 0, 3)} if brief.tools else {}
+    columns = _list(_record({"name": _text(40), "choices": _list(_text(40), 0, 12)}), 1, 8)
     wants = "schema" if brief.schema is not None else brief.wants
     if not found:
-        columns = {"columns": _list(column, 1, 5)} if wants == "table" else {}
-        return _record({"steps": _list(step, 1, _MAX_STEPS), **columns})
-    fields = {"input": {"enum": [each.name for each in found]}} if len(found) > 1 else {}
-    fields |= {"each": _text(240), **tools}
+        table = {"columns": columns, "rows": _ROWS} if wants == "table" else {}
+        return _record({"steps": _steps(1, _MAX_STEPS, tools), **table})
+    kinds = {each.kind for each in found}
+    fields = {"input": _choice([each.name for each in found])} if len(found) > 1 else {}
+    fields |= {"each": _text(_TASK), **tools}
     if wants == "table" or (wants is None and found[0].kind in ("table", "list")):
-        fields["columns"] = _list(column, 1, 5)
-    if wants in (None, "text") or (wants == "schema" and listed(brief.schema) is None):
-        fields["steps"] = _list(step, 0, _MAX_STEPS - 2)
+        fields["columns"] = columns
+    if (wants == "files" and kinds & {"files", "text"}) or (wants in (None, "text") and kinds == {"text"}):
+        fields["reply"] = _choice(["new text", "answer"])
+    if wants in (None, "text") or (wants == "schema" and not (listed(brief) or {}).get("rows")):
+        fields["steps"] = _steps(0, _MAX_STEPS - 2, tools)
     return _record(fields)
+
+
+def _steps(least: int, most: int, tools: Json) -> Json:
+    """Left free, a small model may say that its first step uses earlier results, and then repeats that for the rest."""
+    first, later = (
+        _record({"name": _text(24), "task": _text(_TASK), "uses_earlier_results": {"type": "boolean", **rule}, **tools})
+        for rule in ({"const": False}, {})
+    )
+    return _list(later, least, most) | {"prefixItems": [first]}
 
 
 def _record(fields: Json) -> Json:
@@ -64,6 +80,10 @@ def _record(fields: Json) -> Json:
 
 def _list(item: Json, least: int, most: int) -> Json:
     return {"type": "array", "items": item, **({"minItems": least} if least else {}), "maxItems": most}
+
+
+def _choice(names: list[str]) -> Json:
+    return {"type": "string", "enum": names}
 
 
 def _text(longest: int) -> Json:
@@ -89,6 +109,11 @@ def _problem(setbacks: Sequence[Setback], words: Json) -> list[str]:
     return [with_context(words["problem"].format(attempt=len(setbacks) + 1), {"error": clip(last_line, 60)})]
 
 
-def _question(brief: Brief, setbacks: Sequence[Setback], words: Json) -> str:
+def _question(brief: Brief, setbacks: Sequence[Setback], words: Json, fields: Json) -> str:
     remarks = [words["remark"].format(remark=clip(each.text, 200)) for each in setbacks if each.kind == "remark"]
-    return " ".join([f"Goal: {clip(brief.goal, _GOAL_TOKENS)}", *remarks]) + "\nPlan:"
+    question = " ".join([f"Goal: {clip(brief.goal, _GOAL_TOKENS)}", *remarks]) + "\nPlan:"
+    if "columns" not in fields or "each" not in fields:
+        return question
+    # A column's choices cannot be told from the goal alone.
+    samples = {"inputs": clip(preview(dict(brief.inputs)), _SAMPLE_TOKENS)}
+    return f"{with_context(words['inputs'], samples)}\n\n{question}"

@@ -25,7 +25,8 @@ def fallback_source(brief: Brief) -> str:
         "OVER": found[0].name if found else None,
         "WANTS": brief.wants,
         "SCHEMA": brief.schema,
-        "LISTED": listed(brief.schema),
+        "LISTED": listed(brief),
+        "TOOLS": sorted(tool.name for tool in brief.tools if not tool.acts),
         "PIECE": piece_size(brief),
         "BRIEFLY": f" {texts.table('architect/plan.toml')['briefly']}" if brief.writes == "plan" else "",
     }

@@ -1,2 +1,4 @@
 # Goal: Quelle est la différence entre un bail et une sous-location ?
-return await agent("Explique brièvement, en français, la différence entre un bail et une sous-location.", name="juriste")
+return await agent(
+    "Explique brièvement, en français, la différence entre un bail et une sous-location.", name="juriste"
+)

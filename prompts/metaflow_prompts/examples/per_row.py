@@ -7,7 +7,9 @@ class Ruling(BaseModel):
 
 def check(claim):
     context = {"policy": inputs["policy"], "claim": claim}
-    return agent("Does the policy allow this expense claim?", context=context, schema=Ruling, model="small", name="check")
+    return agent(
+        "Does the policy allow this expense claim?", context=context, schema=Ruling, model="small", name="check"
+    )
 
 
 rulings = await pipeline(inputs["claims"], check, return_exceptions=True)

@@ -14,5 +14,7 @@ phase("Merge")
 while len(notes) > 8:
     task = "Merge these lists of events in order of time. Keep every distinct event."
     notes = await parallel([agent(task, context={"lists": group}, name="merge") for group in batched(notes, 8)])
-timeline = await agent("Write the outage's timeline in Markdown.", context={"lists": notes}, model="big", name="timeline")
+timeline = await agent(
+    "Write the outage's timeline in Markdown.", context={"lists": notes}, model="big", name="timeline"
+)
 return timeline + (f"\n\nNot read in full: {', '.join(unread)}" if unread else "")

@@ -7,7 +7,8 @@ import re
 OVER = None  # the input to go through, item by item
 WANTS = None  # "table", "text" or "files"
 SCHEMA = None  # what the result must fit
-LISTED = None  # where SCHEMA lists items: {"key": the field that holds the list, if any, "item": their schema}
+LISTED = None  # where SCHEMA lists items: {"key": its field, if any, "item": their schema, "rows": are they objects}
+TOOLS = []  # the granted tools that only read: a fallback never acts
 PIECE = 8000  # the most tokens of one value that a call is shown
 BRIEFLY = ""  # added to prompts for a model that cannot write much
 
@@ -16,8 +17,9 @@ OWN_LANGUAGE = "Write in the language of the goal, unless it names another."
 
 async def condense(task, value):
     """`value` as text that fits a call. What is too long is read in pieces, and the notes are merged in stages."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    prompt = f"Take short notes on the text. Keep all that matters for this task: {task}"
+    values = value if isinstance(value, list) else [value]
+    text = "\n".join(each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in values)
+    prompt = f"Take notes on the text, in at most {PIECE // 16} words. Keep all that matters for this task: {task}"
     while len(pieces := chunks(text, PIECE)) > 1:
         calls = [agent(prompt, context={"text": piece}, name="notes") for piece in pieces]
         notes = await parallel(calls, return_exceptions=True)
@@ -35,7 +37,9 @@ async def rewrite(task, text, shared, **options):
             return piece
         prompt = f"{task}\nReply with the new text only."
         new = await agent(prompt, context={**shared, "text": piece.strip()}, **options)
+        # A piece holds no fence, so one around the reply is the model's wrapping, as is an echoed label.
         new = re.sub(r"\A\s*<data[^>\n]*>|</data>\s*\Z", "", new)
+        new = re.sub(r"(?s)\A\s*```\w*\n((?:(?!```).)*)```\s*\Z", r"\1", new)
         return piece.replace(piece.strip(), new.strip())
 
     parts = re.split(r"(?ms)(^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,}).*?(?:^[ \t]*\2[`~]*[ \t\r]*$|\Z))", text)
@@ -117,7 +121,8 @@ async def finish(material):
     if SCHEMA is None and WANTS == "table":
         schema = {"type": "array", "items": await new_columns(), "minItems": 1}
     context = {**shared, "notes": await condense(goal, material)}
-    prompt = f"{goal}\n\nThe notes hold the work so far. Give the final result. {OWN_LANGUAGE}{BRIEFLY}"
+    prompt = f"{goal}\n\nThe notes hold the work so far. Give the final result. {OWN_LANGUAGE}"
+    prompt += "" if schema else BRIEFLY
     result = await agent(prompt, context=context, schema=schema, model="big", name="merge")
     return {"result.md": result} if SCHEMA is None and WANTS == "files" else result
 
@@ -127,8 +132,9 @@ async def split_the_goal():
     question = "Split the goal into the fewest tasks that can be done independently. Leave out any merging."
     tasks = await decide(question, {**tasks, "maxItems": 4}, [goal])
     phase("Work")
+    context = {"goal": goal, **shared}
     calls = [
-        agent(f"{task}\n\nThis is one part of the goal.{BRIEFLY}", context={"goal": goal, **shared}, name=f"part {n}")
+        agent(f"{task}\n\nThis is one part of the goal.{BRIEFLY}", context=context, tools=TOOLS, name=f"part {n}")
         for n, task in enumerate(tasks, 1)
     ]
     return await finish("\n\n".join(succeeded(await parallel(calls, return_exceptions=True))))
@@ -138,10 +144,17 @@ def for_each(items, task, schema=None):
     async def work_on(item):
         label, value = (item["path"], item["text"]) if is_file(item) else ("item", item)
         context = {**shared, label: await condense(goal, value)}
-        return await agent(f"{goal}\n\n{task} {OWN_LANGUAGE}{BRIEFLY}", context=context, schema=schema, name=label)
+        prompt = f"{goal}\n\n{task} {OWN_LANGUAGE}{'' if schema else BRIEFLY}"
+        return await agent(prompt, context=context, schema=schema, tools=TOOLS, name=label)
 
     phase("Work")
     return pipeline(items, work_on, return_exceptions=True)
+
+
+async def is_rewriting(usually):
+    question = "Does the goal ask to rewrite the whole text, as in a translation, or for an answer about it?"
+    choices = Literal["rewrite", "answer"] if usually else Literal["answer", "rewrite"]
+    return await decide(question, choices, "rewrite" if usually else "answer") == "rewrite"
 
 
 async def one_result_each(items):
@@ -149,10 +162,10 @@ async def one_result_each(items):
     if SCHEMA is not None:
         rows = succeeded(await for_each(items, task, LISTED["item"]))
         return rows if LISTED["key"] is None else {LISTED["key"]: rows}
-    if WANTS == "files" and all(map(is_file, items)):
+    if WANTS == "files" and all(map(is_file, items)) and await is_rewriting(usually=True):
         phase("Work")
-        texts = await pipeline(items, lambda f: rewrite(goal, f["text"], shared, name=f["path"]), return_exceptions=True)
-        return as_files(items, texts)
+        calls = [rewrite(goal, file["text"], shared, name=file["path"]) for file in items]
+        return as_files(items, await parallel(calls, return_exceptions=True))
     if WANTS == "files":
         return as_files(items, await for_each(items, task))
     if WANTS == "text" or (WANTS is None and all(map(is_file, items))):
@@ -162,23 +175,24 @@ async def one_result_each(items):
 
 
 async def go_through_items(items):
-    if SCHEMA is not None:
-        separately = LISTED is not None
-    elif WANTS in ("table", "files"):
+    if SCHEMA is not None and LISTED is None:
+        separately = False
+    elif LISTED["rows"] if LISTED else WANTS in ("table", "files"):
         separately = True
     else:
         question = "Does the goal ask for a result for each item, or for one result about all the items?"
         separately = await decide(question, Literal["each", "all"], "each") == "each"
     if separately:
         return await one_result_each(items)
+    if not all(map(is_file, items)):
+        return await finish(items)  # many rows to a call
     notes = await for_each(items, "Take short notes on the one item below, for whoever does this for all of them.")
     succeeded(notes)
     return await finish(as_report(items, notes))
 
 
 async def go_through_text(text):
-    question = "Does the goal ask to rewrite the whole text, as in a translation, or for an answer about it?"
-    if SCHEMA is None and WANTS != "table" and await decide(question, Literal["answer", "rewrite"], "") == "rewrite":
+    if SCHEMA is None and WANTS != "table" and await is_rewriting(usually=False):
         result = await rewrite(goal, text, shared, name="rewrite")
         return {"result.md": result} if WANTS == "files" else result
     return await finish(text)

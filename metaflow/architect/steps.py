@@ -1,0 +1,42 @@
+"""A plan's steps as a graph.
+
+A small model cannot be trusted to name the steps that a step needs, but it can say whether it needs any. So a step
+that uses earlier results is given them all.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Step:
+    variable: str
+    name: str
+    task: str
+    tools: list[str] = field(default_factory=list)
+    needs: list["Step"] = field(default_factory=list)
+
+    @property
+    def level(self) -> int:
+        return 1 + max((need.level for need in self.needs), default=0)
+
+
+def link(planned: Sequence[dict[str, Any]], goal: str) -> list[Step]:
+    """The steps in order. The last one needs all the others, so no result goes unused."""
+    steps: list[Step] = []
+    for number, each in enumerate(planned, 1):
+        step = Step(f"step{number}", each["name"].strip() or f"step {number}", each["task"].strip() or goal)
+        step.tools = each.get("tools", [])
+        if steps and each["uses_earlier_results"]:
+            step.needs = steps[-1].needs if steps[-1].needs and _are_twins(steps[-1], step) else list(steps)
+        steps.append(step)
+    if not steps or len(steps[-1].needs) < len(steps) - 1:
+        steps.append(Step(f"step{len(steps) + 1}", "merge", goal, needs=list(steps)))
+    return steps
+
+
+def _are_twins(one: Step, other: Step) -> bool:
+    """The same task but for one word, such as a place or a language: they work side by side on the same material."""
+    first, second = one.task.split(), other.task.split()
+    return len(first) == len(second) > 2 and first[0] == second[0] and sum(map(str.__ne__, first, second)) == 1

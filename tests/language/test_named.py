@@ -25,8 +25,8 @@ def exchange(question, answer):
 
 
 def test_generate_gives_plain_data():
-    stage = Stage([{"topic": "tides"}])
-    run = stage.run(lambda: Agent("picker", role="pick topics", schema=Topic, output_key="pick").generate("Pick."))
+    stage, picker = Stage([{"topic": "tides"}]), Agent("picker", role="pick {what}", schema=Topic, output_key="pick")
+    run = stage.run(lambda: picker.generate("Pick.", {"what": "topics"}))
     assert run.result == run.outputs["pick"] == Topic(topic="tides")
     assert (run.complete, run.usage.total_tokens) == (True, 11)
     assert to_json(run)["text"] == '{"topic": "tides", "words": 100}'

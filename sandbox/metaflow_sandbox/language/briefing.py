@@ -49,8 +49,10 @@ class Assignment:
         return {**{k: v for k, v in inherited.items() if fields is None or k in fields}, **self.context}
 
 
-def placeholders(system: str) -> list[str]:
-    return [label for label in _BRACES.findall(system) if label.isidentifier()]
+def placeholders(agent: "Agent") -> list[str]:
+    """Those that must have a value. A function's text may quote the request's own data, where braces mean nothing."""
+    written = f"{agent.role}\n{'' if callable(agent.system) else agent.system}"
+    return [label for label in _BRACES.findall(written) if label.isidentifier()]
 
 
 async def _admitted(agent: "Agent", job: Assignment) -> Assignment:
@@ -87,9 +89,10 @@ class Brief:
         self.streamed = False
         """Whether the latest answer has gone out as it was written."""
         role = agent.role and wording.ROLE.format(name=agent.name, role=agent.role)
-        self.system = "\n\n".join(filter(None, (role, self._filled(system))))
+        template = "\n\n".join(filter(None, (role, system)))
+        self.system = self._filled(template)
         # What the system text already holds is not paid for twice.
-        placed = set(_BRACES.findall(system))
+        placed = set(_BRACES.findall(template))
         shown = {k: v for k, v in {**job.context, **job.outputs}.items() if str(k) not in placed}
         self.request = job.request(shown)
 
@@ -102,8 +105,7 @@ class Brief:
 
     def _filled(self, system: str) -> str:
         values = {"input": self.job.prompt} | self.job.known
-        # A function's text may quote the request's own data, where braces mean nothing.
-        if not callable(self.agent.system) and (missing := [p for p in placeholders(system) if p not in values]):
+        if missing := [label for label in placeholders(self.agent) if label not in values]:
             raise ValueError(
                 f"the system text of {self.agent.name} has the placeholder {{{missing[0]}}}, and no context label or "
                 f"earlier output_key gives it a value; there are: {', '.join(values)}"

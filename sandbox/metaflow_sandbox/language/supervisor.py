@@ -118,7 +118,7 @@ class Supervisor(Worker):
     def _obstacle(self, delegate: "Agent", job: Assignment) -> str | None:
         if self._ledger.is_repeat(delegate.name, job.prompt):
             return wording.REPEATED
-        wanted = set(placeholders(delegate.system) if isinstance(delegate.system, str) else ()) - set(job.known)
+        wanted = set(placeholders(delegate)) - set(job.known)
         first = [name for name, each in self._team.items() if name != delegate.name and each.label in wanted]
         return wording.NEEDS.format(names=", ".join(first)) if first else None
 

@@ -93,7 +93,7 @@ def _calling(reply: Reply, calls: list[Json]) -> Reply:
 def flattened(messages: list[Json]) -> list[Json]:
     """Calls and their results as plain turns that alternate, which every chat template takes."""
     flat: list[Json] = []
-    names = {}
+    names: dict[str | None, str] = {}
     for message in messages:
         role, text = message["role"], message.get("content") or ""
         if calls := message.get("tool_calls"):

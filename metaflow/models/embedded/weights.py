@@ -107,7 +107,8 @@ def _runner(**plain: Any) -> Any:
     from mistralrs import Runner, Which
 
     quantisation = None if "from_uqff" in plain else _QUANTISATION
-    return Runner(which=Which.Plain(**plain), token_source="none", in_situ_quant=quantisation)
+    which: Any = Which.Plain(**plain)
+    return Runner(which=which, token_source="none", in_situ_quant=quantisation)
 
 
 @contextmanager

@@ -4,10 +4,13 @@ In:  {id, request} | {cancel}
 Out: {note, progress} | {ready: context} | {failed, usage_error} | {id, text} | {id, finish, usage} | {id, error}
 """
 
+import itertools
 import json
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,6 +22,7 @@ from metaflow.models.types import Json
 class Worker:
     def __init__(self, out: TextIO) -> None:
         self._out, self._writing = out, threading.Lock()
+        self._prompting = threading.Lock()
         self._wanted: set[int] = set()
         self._runner: Any = None
 
@@ -27,7 +31,8 @@ class Worker:
             self._send({"note": text, "progress": progress})
 
         try:
-            self._runner = load(model, cache, notify, afresh=afresh)
+            with _ending_with_input():
+                self._runner = load(model, cache, notify, afresh=afresh)
             self._send({"ready": self._runner.max_sequence_length()})
         except BaseException as error:  # a Rust panic is not an Exception
             self._send({"failed": str(error), "usage_error": isinstance(error, UsageError)})
@@ -47,7 +52,13 @@ class Worker:
 
         try:
             asked = ChatCompletionRequest(model="default", stream=True, **request)
-            for chunk in self._runner.send_chat_completion_request(asked):
+            # mistral.rs 0.9 fails when it reads two prompts in one step, so only the replies are batched.
+            with self._prompting:
+                if id_ not in self._wanted:
+                    return
+                stream = self._runner.send_chat_completion_request(asked)
+                first = list(itertools.islice(stream, 1))
+            for chunk in itertools.chain(first, stream):
                 if id_ not in self._wanted:
                     return
                 choice = chunk.choices[0]
@@ -67,6 +78,23 @@ class Worker:
         with self._writing:
             self._out.write(json.dumps(message) + "\n")
             self._out.flush()
+
+
+@contextmanager
+def _ending_with_input() -> Iterator[None]:
+    """A load holds the GIL, so `listen` would not see its input end. No order comes meanwhile, and SIGIO kills."""
+    if sys.platform != "linux":
+        yield
+        return
+    import fcntl
+
+    flags = fcntl.fcntl(0, fcntl.F_GETFL)
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, flags | os.O_ASYNC)
+    try:
+        yield
+    finally:
+        fcntl.fcntl(0, fcntl.F_SETFL, flags)
 
 
 def main(model: str, cache: str, *flags: str) -> None:

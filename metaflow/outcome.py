@@ -1,8 +1,11 @@
 """How a run ended, and what it may be waiting for."""
 
+import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from metaflow.errors import UsageError
 from metaflow.usage import Usage
 
 Json = dict[str, Any]
@@ -25,19 +28,6 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Request:
-    """Something that only a person can decide."""
-
-    id: str
-    kind: Literal["script", "question", "tool", "unknown-outcome", "limit"]
-    question: str
-    schema: Json | None = None
-    """For a question, what the answer must fit."""
-    details: Json = field(default_factory=dict)
-    """What to show with the question. docs/library.md lists the fields of each kind."""
-
-
-@dataclass(frozen=True)
 class Decision:
     """A person's reply to a Request.
 
@@ -46,6 +36,70 @@ class Decision:
 
     action: Literal["approve", "reject", "always", "answer", "edit", "revise"]
     value: Any = None
+
+    @classmethod
+    def of(cls, reply: object) -> "Decision":
+        if isinstance(reply, Decision):
+            return reply
+        if isinstance(reply, bool):
+            return cls("approve" if reply else "reject")
+        raise UsageError(f"A decision must be True, False or a Decision, not {reply!r:.80}.")
+
+
+_ACTIONS = {
+    "script": ("approve", "reject", "edit", "revise"),
+    "question": ("answer", "reject"),
+    "tool": ("approve", "reject", "always"),
+    "unknown-outcome": ("approve", "reject", "answer"),
+    "limit": ("approve", "reject"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Something that only a person can decide."""
+
+    id: str
+    kind: Literal["script", "question", "tool", "unknown-outcome", "limit"]
+    question: str
+    schema: Json | None = None
+    """What an answer must fit."""
+    details: Json = field(default_factory=dict)
+    """What to show with the question. docs/library.md lists the fields of each kind."""
+
+    @property
+    def yes_or_no(self) -> bool:
+        return self.kind == "question" and (self.schema or {}).get("type") == "boolean"
+
+    def accept(self, decision: Decision) -> Decision:
+        """The decision as it is recorded. Raises UsageError if it does not fit this request."""
+        action, value = decision.action, decision.value
+        if self.yes_or_no and action in ("approve", "reject"):
+            return Decision("answer", action == "approve")
+        if action not in _ACTIONS[self.kind]:
+            raise UsageError(f"Request {self.id} ({self.kind}) takes {' or '.join(_ACTIONS[self.kind])}, not {action}.")
+        if action == "answer":
+            return Decision(action, self._answer(value))
+        if action in ("edit", "revise") and not (isinstance(value, str) and value.strip()):
+            raise UsageError(f"To {action} a script, give the {'new source' if action == 'edit' else 'remark'} as text.")
+        return Decision(action, None if value is None else str(value))
+
+    def _answer(self, value: Any) -> Any:
+        """Typed text stands for itself where the schema wants text, and otherwise for the JSON that it spells."""
+        from metaflow_sandbox.jsonschema import compile_schema
+        from metaflow_sandbox.language.values import to_json
+
+        readings = [to_json(value)]
+        if isinstance(value, str):
+            words = {"y": "true", "yes": "true", "true": "true", "n": "false", "no": "false", "false": "false"}
+            with suppress(ValueError, RecursionError):
+                spelt = json.loads(words.get(value.strip().lower(), value), parse_constant=str)
+                readings.insert(0 if isinstance(spelt, str) else 1, spelt)
+        schema = compile_schema(json.dumps(self.schema or {}))
+        for reading in readings:
+            if schema.complaint(reading) is None:
+                return reading
+        raise UsageError(f"That answer does not fit: {schema.complaint(readings[-1])}. The question is still open.")
 
 
 @dataclass(frozen=True)
@@ -61,6 +115,18 @@ class Outcome:
     waiting: tuple[Request, ...] = ()
     usage: Usage = field(default_factory=Usage)
     resumable: bool = False
+
+    def request(self, id_: str | None = None) -> Request:
+        """The waiting request with this id, or the only one."""
+        if not self.waiting:
+            advice = f" `metaflow resume {self.run}` goes on with it." if self.resumable else ""
+            raise UsageError(f"Run {self.run} is not waiting for anybody: its status is {self.status}.{advice}")
+        found = [each for each in self.waiting if id_ in (None, each.id)]
+        if len(found) != 1:
+            listed = "".join(f"\n  {each.id}  {each.question}" for each in self.waiting)
+            problem = "several requests" if id_ is None else f"no request {id_!r}"
+            raise UsageError(f"Run {self.run} waits for {problem}. Pick one with --request ID:{listed}")
+        return found[0]
 
     def to_json(self) -> Json:
         return vars(self) | {

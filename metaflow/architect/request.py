@@ -49,7 +49,8 @@ def system_prompt() -> str:
 
 def open_problems(setbacks: Sequence[Setback]) -> tuple[str, list[Setback]]:
     """The newest script, and what is wrong with it or with the replies since. Older problems have been mended."""
-    newest = max((n for n, each in enumerate(setbacks) if each.source), default=-1)
+    # A repeat may differ from the script that failed in its comments, and its line numbers with them.
+    newest = max((n for n, each in enumerate(setbacks) if each.source and each.kind != "repeat"), default=-1)
     source = setbacks[newest].source if newest >= 0 else ""
     found = [each for n, each in enumerate(setbacks) if n > newest or (source and each.source == source)]
     return source, list(dict.fromkeys(each for each in found if each.kind != "remark"))

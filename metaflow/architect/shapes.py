@@ -58,7 +58,7 @@ def listed(brief: Brief) -> dict[str, Any] | None:
     taken to want one for each item; a list of anything else may as well be about all of them.
     """
     schema = brief.schema
-    if schema is None or not all(brief.inputs[each.name] for each in sources(brief)):
+    if schema is None:
         return None
     key, inner = None, schema
     if schema.get("type") == "object" and schema.keys() <= _PLAIN_OBJECT and len(schema.get("properties", ())) == 1:
@@ -69,7 +69,7 @@ def listed(brief: Brief) -> dict[str, Any] | None:
         return None
     if inner.get("type") != "array" or not isinstance(inner.get("items"), dict):
         return None
-    item = inner["items"] | {name: schema[name] for name in ("$defs", "definitions") if name in schema}
+    item = inner["items"] | {name: schema[name] for name in ("$schema", "$defs", "definitions") if name in schema}
     text = json.dumps(item)
     movable = text.count('"$ref": "') == text.count('"$ref": "#/$defs/') + text.count('"$ref": "#/definitions/')
     rows = item.get("type", "object") == "object"

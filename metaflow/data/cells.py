@@ -5,13 +5,14 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
+_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
+"""How Excel writes what XML cannot hold."""
 _LITERAL = re.compile(r'"([^"]*)"|\\(.)|\[[^]]*]|[_*].|(.)')
 
 
 def cell_text(value: object, number_format: str) -> str:
     if isinstance(value, str):
-        # Excel writes control characters as _x000D_.
-        text = re.sub(r"_x00([01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value) if "_x00" in value else value
+        text = _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value) if "_x" in value else value
         return text.replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(value, bool):
         return str(value).upper()

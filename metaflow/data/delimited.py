@@ -31,11 +31,12 @@ def parse_delimited(text: str, name: str, usual: str, options: Options, notes: l
     source, delimiter = Source(name, options), options.delimiter
     if declared := _SEP.match(text):
         text, delimiter = text[declared.end() :], delimiter or declared[1]
-    delimiter = delimiter or _delimiter(text, usual, source)
-    if delimiter not in (usual, "\0"):
+    delimiter = delimiter or _settled(text, _delimiter(text, usual, source), source)
+    if delimiter == "\0":
+        notes.append("each line read as one value")
+    elif delimiter != usual:
         notes.append(f"separated by {_DELIMITERS.get(delimiter) or repr(delimiter)}")
-    head = _head(text, delimiter, options)
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": _is_spaced(head, text, delimiter, source)}
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": _is_spaced(text, delimiter, source)}
     if options.quotes:
         return records(_rows(text, name, quoting=csv.QUOTE_NONE, **dialect), source, notes)
     try:
@@ -93,9 +94,11 @@ def _rows(text: str, name: str, **dialect: Any) -> Iterator[Row]:
 
 def _head(text: str, delimiter: str, options: Options, *, spaced: bool = False) -> list[Row]:
     start = int(options.header) if options.header.isdecimal() else 0
-    quoting = csv.QUOTE_NONE if options.quotes else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if options.quotes else csv.QUOTE_MINIMAL
     rows = _rows(text[:_SAMPLE], "", delimiter=delimiter, quoting=quoting, skipinitialspace=spaced)
-    return list(islice((row for row in rows if row[0] >= start and any(map(str.strip, row[1]))), HEAD))
+    unwanted = options.skipped()
+    kept = (row for row in rows if row[0] >= start and row[0] not in unwanted and any(map(str.strip, row[1])))
+    return list(islice(kept, HEAD))
 
 
 def _delimiter(text: str, usual: str, source: Source) -> str:
@@ -104,7 +107,7 @@ def _delimiter(text: str, usual: str, source: Source) -> str:
     def fit(delimiter: str) -> tuple[float, bool, int]:
         head = _head(text, delimiter, source.options, spaced=True)
         widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
-        if not widths or (delimiter != usual and len(head[0][1]) == 1 and _is_prose(text, head, delimiter)):
+        if not widths or (delimiter != usual and _is_prose(text, head, delimiter)):
             return 0, False, 0
         width, rows = max(widths.items(), key=lambda item: item[::-1])
         whole = not any(cell.count('"') % 2 for _, cells in head for cell in cells)
@@ -122,26 +125,41 @@ def _top(text: str, delimiter: str, source: Source) -> list[str]:
 
 def _is_prose(text: str, head: list[Row], delimiter: str) -> bool:
     """Whether the delimiter may be mere punctuation in a table of one column."""
-    if len(head) < 2 or head[1][0] > head[0][0] + 1:
+    if len(head) < 2 or len(head[0][1]) > 1 or head[1][0] > head[0][0] + 1:
         return False
+    return _lines_without(head) >= 0.25 or _always_spaced(text, delimiter)
+
+
+def _lines_without(head: list[Row]) -> float:
+    """The share of rows with one cell, from the first that has more."""
     widths = [len(cells) for _, cells in head]
     below = widths[next((at for at, width in enumerate(widths) if width > 1), 0) :]
-    sample = text[:_SAMPLE]
-    return 4 * below.count(1) >= len(below) or sample.count(delimiter) == sample.count(delimiter + " ")
+    return below.count(1) / len(below)
 
 
-def _is_spaced(head: list[Row], text: str, delimiter: str, source: Source) -> bool:
-    """Whether a space follows each delimiter, as when a table is typed. It is then no part of the cell."""
-    if not head:
-        return False
-    at = 0 if source.options.header else header_index(head, source)
-    if at and len(head[0][1]) == 1 and not source.options.delimiter and _is_prose(text, head, delimiter):
+def _always_spaced(text: str, delimiter: str) -> bool:
+    return text.count(delimiter, 0, _SAMPLE) == text.count(delimiter + " ", 0, _SAMPLE + 1)
+
+
+def _settled(text: str, delimiter: str, source: Source) -> str:
+    """A first line with no delimiter is a title over a table, or the header of one column of sentences."""
+    head = _head(text, delimiter, source.options)
+    if source.options.header or not _is_prose(text, head, delimiter) or all(len(cells) == 1 for _, cells in head):
+        return delimiter
+    at = header_index(head, source)
+    if _lines_without(head) >= 0.25 and _always_spaced(text, delimiter):
+        return "\0"
+    if at:
         raise UsageError(
             f'{source.place(head[0][0])}: "{shown(head[0][1][0])}" may be a title, or the name of the only column. '
             f"Add #header={head[at][0]} to the path if it is a title, or #delimiter=none if each line is one value."
         )
-    return (
-        all(len(cells) > 1 and cells[1][:1] in ("", " ") for _, cells in head[at : at + 2])
-        and all(cell[:1] in ("", " ") for cell in head[at][1][1:])
-        and any(head[at][1][1:])
-    )
+    return delimiter
+
+
+def _is_spaced(text: str, delimiter: str, source: Source) -> bool:
+    """Whether a space follows each delimiter, as when a table is typed. It is then no part of the cell."""
+    head = _head(text, delimiter, source.options)
+    at = 0 if source.options.header else header_index(head, source)
+    cells = [cell for _, cells in head[at : at + 2] for cell in cells[1:] if cell]
+    return bool(cells) and len(head[at][1]) > 1 and all(cell[0] == " " for cell in cells[: len(head[at][1])])

@@ -83,19 +83,21 @@ def _entries(result: Any) -> list[tuple[str, Any]]:
         result = [result]
     if isinstance(result, dict):
         pairs = list(result.items())
-    elif isinstance(result, list) and all(item is None or _is_file(item) for item in result):
-        pairs = [(item["path"], item.get("text", item.get("content"))) for item in result if item]
+    elif isinstance(result, list) and all(item is None or _content_key(item) for item in result):
+        pairs = [(item["path"], item.get(_content_key(item))) for item in result if item]
     else:
         raise UsageError('the result is not {path: text} or a list of {"path", "text"}. Write it with -o FILE.')
     return [(name, content) for name, content in pairs if content is not None]
 
 
-def _is_file(item: Any) -> bool:
-    return (
-        isinstance(item, dict)
-        and isinstance(item.get("path"), str)
-        and bool(item.keys() & {"text", "content", "error"})
-    )
+def _content_key(item: Any) -> str:
+    """Under which key a `{"path", ...}` has its content, if that is clear. A failed item may have none."""
+    if not isinstance(item, dict) or not isinstance(item.get("path"), str):
+        return ""
+    keys: list[str] = [key for key in item if key not in ("path", "error")]
+    if len(keys) == 1:
+        return keys[0]
+    return "text" if "text" in keys or (not keys and "error" in item) else "content" if "content" in keys else ""
 
 
 def _content(content: Any, target: Path) -> bytes:

@@ -24,7 +24,8 @@ _SAMPLE = 8192
 _CONTROLS = bytes([*range(7), *range(14, 26), *range(28, 32)])
 _MAGIC = (b"%PDF-", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 # What other encodings look like as Windows-1252: long runs, rare signs, and signs or capitals inside a word.
-_NOT_WESTERN = r"[^\0-\x7f\xa0]{4}|[\x80-\x9f¤¦¨¬¯¸ƒˆ˜‡‰]|[a-z][À-ÖØ-ÞŽŠŸŒ]|[a-z][¡-¬¯-³¶¹-¿‚„†‹›][a-z]"
+_NOT_WESTERN = r"[^\0-\x7f\xa0•—–…“”·×«»]{4}|[\x80-\x9f¤¦¨¬¯¸ƒˆ˜]|[a-z][À-ÖØ-ÞŽŠŸŒ]|[a-z][¡-¬¯-³¶¹-¿‚„†‡‹›][a-zÀ-ÿ]"
+_FOREIGN = r"[^\0-\x7f]"
 
 
 def is_binary(data: bytes) -> bool:
@@ -56,7 +57,7 @@ def label(encoding: str) -> str:
     """The name by which people know a codec."""
     if encoding.startswith("cp125"):
         return f"Windows-{encoding[2:]}"
-    return _LABELS.get(encoding) or encoding.upper().removesuffix("-LE").removesuffix("-BE")
+    return _LABELS.get(encoding) or encoding.upper().replace("_", "-").removesuffix("-LE").removesuffix("-BE")
 
 
 def _wide(head: bytes) -> str:
@@ -71,8 +72,8 @@ def _wide(head: bytes) -> str:
             continue
         odd = sum(not (char.isprintable() or char.isspace()) for char in text)
         plain = len(text.encode("ascii", "ignore"))
-        # A stray NUL in 8-bit text reads as a page of rare Chinese, whose bytes are all ASCII.
-        stray = head.isascii() and 4 * plain < len(text) and b"\n\0" not in head and b"\0\n" not in head
+        # 8-bit text with a stray NUL reads as a page of rare Chinese.
+        stray = 2 * plain < len(text) and head.decode("utf-8", "replace").count("\ufffd") <= len(head) // 20
         if "\0" not in text and not stray and odd <= len(text) // 50 and plain > most:
             best, most = codec, plain
     return best
@@ -83,30 +84,47 @@ def _narrow(data: bytes) -> str:
         return "utf-8"
     sample = b"\n".join([line for line in data.splitlines() if not line.isascii()][:2000])
     as_utf8 = sample.decode("utf-8", "replace")
-    broken = as_utf8.count("\ufffd")
-    if _share(sample, "gb18030", "gb2312", 0xA1, 0xD7) >= 0.75 and not _is_korean(sample):
-        return "gb18030"
-    if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * broken and _decoded(sample, "gb18030") is None:
+    if len(re.findall("[\xa0-\u017f\u0410-\u044f\u0800-\ufffc\U0001f000-\U0001faff]", as_utf8)) >= as_utf8.count(
+        "\ufffd"
+    ):
         return "utf-8"  # damaged, and any other reading would garble the sound part
-    western = _decoded(sample, "cp1252")
-    if western and 20 * len(re.findall(_NOT_WESTERN, western)) <= len(re.findall(r"[^\0-\x7f]", western)):
-        return "cp1252"
-    if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 4 * broken:
-        return "utf-8"
-    return "cp949" if _is_korean(sample) else _guess(sample)
+    western = _decoded(sample, "cp1252") or ""
+    is_western = 20 * len(re.findall(_NOT_WESTERN, western)) < len(re.findall(_FOREIGN, western))
+    if _share(sample, "gb18030", "gb2312", 0xA1, 0xD7) >= 0.75 and not (is_western and _is_accents(sample, western)):
+        return "cp949" if _is_korean(sample) else "euc_jp" if _is_japanese(sample) else "gb18030"
+    if is_western:
+        # Turkish letters have the bytes of three Icelandic ones, and Icelandic is full of acute accents.
+        return "cp1254" if re.search("[ýþð]", western) and not re.search("[áéíóúæ]", western) else "cp1252"
+    return _guess(sample)
 
 
 def _guess(sample: bytes) -> str:
-    if _share(sample, "cp932", "shift_jis", 0x81, 0x98) >= 0.9 and re.search(rb"(?:[\x82\x83].){2}", sample):
+    if _share(sample, "cp932", "shift_jis", 0x81, 0x98) >= 0.9 and re.search(rb"(?s)(?:[\x82\x83].){2}", sample):
         return "cp932"
     if _share(sample, "cp950", "big5", 0xA1, 0xC6) >= 0.9:
         return "cp950"
     if _share(sample, "gb18030", "gb2312", 0xA1, 0xD7) >= 0.5:
         return "gb18030"
+    if re.fullmatch(rb"[\0-\x9f\xa7\xd0-\xd5]*", sample) and not re.search(
+        rb"[\x80-\xff].?[\x80-\xff].?[\x80-\xff]", sample
+    ):
+        return "mac-roman"
     from charset_normalizer import from_bytes
 
     best = from_bytes(sample, cp_isolation=_OTHERS, preemptive_behaviour=False).best()
     return codecs.lookup(best.encoding).name if best else "utf-8"
+
+
+def _is_accents(sample: bytes, western: str) -> bool:
+    """Whether what reads as Chinese is pairs of accented letters or signs, as in AÇÃO, GRÖßE and §§."""
+    lone = not re.search(_FOREIGN * 2, sample.decode("gb18030"))
+    return lone and bool(re.search(r"[A-Za-z][À-ÿ]{2}|[À-ÿ]{2}[A-Za-z]|\d°|([§×])\1", western))
+
+
+def _is_japanese(sample: bytes) -> bool:
+    """EUC-JP and GBK give kana the same bytes."""
+    text = _decoded(sample, "euc_jp") or ""
+    return 3 * len(re.findall("[ぁ-ヶ]", text)) > len(re.findall(_FOREIGN, text))
 
 
 def _is_korean(sample: bytes) -> bool:
@@ -117,12 +135,8 @@ def _is_korean(sample: bytes) -> bool:
 
 def _share(sample: bytes, codec: str, core: str, low: int, high: int) -> float:
     """The share of non-ASCII characters that are everyday ones: those whose first byte in `core` is in a range."""
-    text = (_decoded(sample, codec) or "")[: 8 * _SAMPLE]
-    found = re.findall(r"[^\0-\x7f]", text)
-    # One character between Latin letters is two accented letters, as in GRÖßE.
-    inside = len(re.findall(r"[A-Za-z][^\0-\x7f](?=[A-Za-z])", text))
-    everyday = sum(low <= (char.encode(core, "ignore") or b"\0")[0] <= high for char in found)
-    return everyday / len(found) if len(found) > inside else 0.0
+    found = re.findall(_FOREIGN, (_decoded(sample, codec) or "")[: 8 * _SAMPLE])
+    return sum(low <= (char.encode(core, "ignore") or b"\0")[0] <= high for char in found) / max(len(found), 1)
 
 
 def _decoded(data: bytes, codec: str) -> str | None:

@@ -91,10 +91,12 @@ def read_folder(
     """`start` is the folder from which paths are spelt, if it is not this one."""
     skipped: dict[str, list[str]] = defaultdict(list)
     remarks: dict[str, list[str]] = defaultdict(list)
+
+    def skip(reason: str, path: str) -> None:
+        skipped[reason].append("/".join([*folder.relative_to(start or folder).parts, path]))
+
     paths = []
-    for path in walk(
-        folder, wanted=wanted, skip=lambda why, what: skipped[why].append(what), ignore=not options.ignored
-    ):
+    for path in walk(folder, wanted=wanted, skip=skip, ignore=not options.ignored):
         paths.append(path)
         if len(paths) > limits.MAX_FILES:
             raise UsageError(f"{name} has more than the limit of {limits.MAX_FILES:,} files. Name a part of it.")

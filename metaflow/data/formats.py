@@ -1,5 +1,6 @@
 """One file's bytes as a value, by its extension or, with none to go by, its content."""
 
+import re
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -17,7 +18,7 @@ _EXPORTS |= dict.fromkeys(("doc", "odt", "pages", "pptx", "ppt", "epub"), "Save 
 _EXPORTS |= dict.fromkeys(("zip", "gz", "tgz", "7z", "tar"), "Unpack it first")
 _TABLES = ("csv", "tsv", "xlsx")
 _APPLIES = {"sheet": ("xlsx",), "formulas": ("xlsx",), "delimiter": _TABLES[:2], "quotes": _TABLES[:2]}
-_APPLIES |= {"header": _TABLES, "ragged": _TABLES, "duplicates": _TABLES, "ignored": ("folder",)}
+_APPLIES |= {"header": _TABLES, "skip": _TABLES, "ragged": _TABLES, "duplicates": _TABLES, "ignored": ("folder",)}
 
 
 def parse_file(data: bytes, name: str, options: Options, notes: list[str], *, piped: bool = False) -> Any:
@@ -35,6 +36,9 @@ def parse_file(data: bytes, name: str, options: Options, notes: list[str], *, pi
         return parse_workbook(data, name, options, notes)
     if kind in DOCUMENTS:
         return document_text(data, name, kind, notes)
+    if not options.encoding and is_binary(data) and kind in _TABLES and not is_binary(data.replace(b"\0", b"")):
+        notes.append("dropped NUL characters")  # the padding of fixed-width exports
+        data = data.replace(b"\0", b"")
     if not options.encoding and is_binary(data):
         advice = _EXPORTS.get(kind, "Convert it to text, PDF, docx, xlsx or CSV")
         raise UsageError(f"{name} is a binary file of a kind that cannot be read. {advice}.")
@@ -58,6 +62,8 @@ def _packed_kind(data: bytes) -> str:
 
 
 def _parsed(text: str, name: str, kind: str, options: Options, notes: list[str]) -> Any:
+    if kind in ("csv", "tsv", "json", "jsonl", "yaml", "toml"):
+        text = _unfenced(text)
     if kind in ("csv", "tsv"):
         from metaflow.data.delimited import parse_delimited
 
@@ -69,6 +75,14 @@ def _parsed(text: str, name: str, kind: str, options: Options, notes: list[str])
     if kind in ("json", "jsonl"):
         return parse_json(text, name, notes, lines=kind == "jsonl" or None)
     return parse_toml(text, name, notes) if kind == "toml" else text
+
+
+def _unfenced(text: str) -> str:
+    """Data copied from a chat comes in a Markdown fence. Its lines keep their numbers."""
+    opening = re.match(r"(\s*)```\w* *(?=\n)", text)
+    if opening and (bare := text.rstrip()).endswith("\n```"):
+        return opening[1] + bare[opening.end() : -3]
+    return text
 
 
 def _sniffed(text: str, name: str, options: Options, notes: list[str]) -> Any:

@@ -5,10 +5,10 @@ MAX_BYTES = 256 * MIB
 """Of one file, of a folder's text, and of what YAML aliases or a workbook's shared strings expand to."""
 MAX_UNPACKED = 512 * MIB
 """Of the XML in an xlsx or docx file."""
-MAX_PACKING = 500
-"""How many times smaller a large part of such a file may be when packed. Real ones stay under 100."""
+MAX_PACKING = 200
+"""How many times smaller a large part of such a file may be when packed."""
 MAX_FILES = 100_000
-MAX_CELLS = 20_000_000
+MAX_CELLS = 10_000_000
 MAX_ALIASED = 1_000_000
 """Values that YAML aliases may add."""
 MAX_DEPTH = 100

@@ -1,6 +1,7 @@
 """What may follow a path, as in `@book.xlsx#Sheet#header=3`: the way out of each ambiguity."""
 
 import codecs
+import re
 from typing import NamedTuple
 
 from metaflow.errors import UsageError
@@ -25,11 +26,16 @@ class Options(NamedTuple):
     header: str = ""
     delimiter: str = ""
     """One character. NUL, which no text file holds, for a table of one column."""
+    skip: str = ""
+    """Numbers of lines or rows, with commas between."""
     quotes: str = ""
     ragged: str = ""
     duplicates: str = ""
     formulas: str = ""
     ignored: str = ""
+
+    def skipped(self) -> set[int]:
+        return {int(number) for number in self.skip.split(",") if number}
 
 
 def parse_options(parts: list[str]) -> Options:
@@ -55,8 +61,11 @@ def _checked(key: str, value: str) -> str:
         if len(value := _DELIMITERS.get(value, value)) != 1 or value in '"\r\n':
             raise UsageError("#delimiter takes one character, or comma, semicolon, tab, pipe, space or none.")
     elif key == "header":
-        if value != "none" and not (value.isdecimal() and len(value) < 10 and int(value)):
+        if value != "none" and not re.fullmatch("[1-9][0-9]{0,8}", value):
             raise UsageError("#header takes the number of the line or row with the column names, or none.")
+    elif key == "skip":
+        if not re.fullmatch("[0-9]{1,9}(,[0-9]{1,9})*", value):
+            raise UsageError("#skip takes the numbers of the lines or rows to leave out, as in #skip=2,40.")
     elif value not in _CHOICES[key]:
         raise UsageError(f"#{key} takes {' or '.join(_CHOICES[key])}, not {value!r}.")
     return value

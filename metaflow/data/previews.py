@@ -104,8 +104,8 @@ def _outline(value: Any) -> str:
 
 def _keys(rows: list[dict[str, Any]], room: int) -> str:
     """Every key with its types, since a script must spell them right. Appended rows of the same shape add nothing."""
-    columns, parts = _columns(rows), []
-    for key in columns:
+    parts: list[str] = []
+    for key in _columns(rows):
         if room <= 0:
             return ", ".join([*parts[:-1], "…"])
         found = {type(row[key]) if key in row else ... for row in rows}

@@ -53,7 +53,9 @@ def parse_json(text: str, name: str, notes: list[str], *, lines: bool | None = F
         raise UsageError(f"{name} holds a number with thousands of digits. Put it in quotes.") from None
     if not values:
         raise UsageError(f"{name} is empty, and JSON was expected.")
-    return plain(values if lines or len(values) > 1 else values[0], name, notes)
+    # An array of records is often saved as .jsonl.
+    records = isinstance(values[0], list) and all(isinstance(item, dict) for item in values[0])
+    return plain(values if len(values) > 1 or (lines and not records) else values[0], name, notes)
 
 
 def parse_toml(text: str, name: str, notes: list[str]) -> Any:
@@ -65,7 +67,7 @@ def parse_toml(text: str, name: str, notes: list[str]) -> Any:
     try:
         return plain(tomllib.loads(text), name, notes)
     except ValueError as error:
-        raise UsageError(f"{name} is not valid TOML: {error}. Correct it, or add #format=text to the path.") from None
+        raise UsageError(f"{name} is not valid TOML: {error}. {syntax_advice(text)}.") from None
     except RecursionError:
         raise too_deep(name) from None
 
@@ -99,6 +101,15 @@ def well_formed(text: str) -> str:
     if text.isascii() or not re.search("[\ud800-\udfff]", text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def syntax_advice(text: str) -> str:
+    """Names the faults that an editor does not show."""
+    for pattern, advice in ((r"(?m)(^|[:=]) *\xa0", "has a no-break space"), (r"(?m)^ *\t", "is indented with a tab")):
+        if found := re.search(pattern, text):
+            line = text.count("\n", 0, found.start()) + 1
+            return f"Line {line} {advice}: try plain spaces"
+    return "Correct it, or add #format=text to the path"
 
 
 def too_deep(name: str) -> UsageError:

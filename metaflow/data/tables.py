@@ -1,5 +1,6 @@
 """Rows of cells to records: which row is the header, and whether the others fit it."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
@@ -16,6 +17,8 @@ Table = list[dict[str, str]]
 
 HEAD = 100
 """How many rows decide the delimiter and the header."""
+_TOTAL = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt|合计|总计|合計|總計)\W*")
+_UNIT = re.compile(r"[(\[].{1,12}[)\]]|[$€£¥%]|°[CF]|[kmc]?[gm]|m?s|USD|EUR")
 _PADDING = "\ufeff\u200b\u200e\u200f"
 
 
@@ -32,12 +35,13 @@ class Source(NamedTuple):
 
 
 def records(rows: Iterable[Row], source: Source, notes: list[str]) -> Table:
-    filled = (row for row in rows if any(map(str.strip, row[1])))
+    unwanted = source.options.skipped()
+    filled = (row for row in rows if any(map(str.strip, row[1])) and row[0] not in unwanted)
     header, body = _split(filled, source, notes)
     names = _names(header, source, notes)
     named = [at for at, name in enumerate(names) if name]
     width = named[-1] + 1 if named else len(names)
-    kept: list[list[str]] = []
+    kept: list[Row] = []
     ragged, repeats = [], 0
     for number, cells in body:
         if len(named) > 1 and cells[1:] == header[1][1:] and _trimmed(cells[0]) == names[0]:
@@ -49,7 +53,7 @@ def records(rows: Iterable[Row], source: Source, notes: list[str]) -> Table:
             ragged.append(str(number))
             if source.options.ragged == "skip":
                 continue
-        kept.append(cells)
+        kept.append((number, cells))
         check_cells(len(kept) * len(names), source.name)
     if not kept:
         raise UsageError(
@@ -60,7 +64,17 @@ def records(rows: Iterable[Row], source: Source, notes: list[str]) -> Table:
         notes.append(f"{verb} {counted(len(ragged), 'ragged row')} (line {listed(ragged)})")
     if repeats:
         notes.append(f"skipped {counted(repeats, 'repeated header')}")
-    return _table(names, kept, source.name)
+    notes += _doubts(kept, source)
+    return _table(names, [cells for _, cells in kept], source.name)
+
+
+def _doubts(rows: list[Row], source: Source) -> Iterator[str]:
+    """Rows that may not be data are kept, since a dropped row is worse than an extra one, and pointed out."""
+    top, bottom = ([cell.strip() for cell in cells if cell.strip()] for _, cells in (rows[0], rows[-1]))
+    units = len(rows) > 1 and not rows[0][1][0].strip() and all(map(_UNIT.fullmatch, top))
+    for number, what, found in ((rows[0][0], "units", units), (rows[-1][0], "a total", _TOTAL.fullmatch(bottom[0]))):
+        if found:
+            yield f"{'row' if source.is_sheet else 'line'} {number} looks like {what} (#skip={number} leaves it out)"
 
 
 def check_cells(cells: int, name: str) -> None:
@@ -76,11 +90,11 @@ def header_index(head: list[Row], source: Source) -> int:
         # One stray wide row must not turn all above it into titles.
         full = sorted(below)[len(below) * 2 // 3]
         apart = head[at + 1][0] > number + 1 or number in source.banners
-        if source.is_sheet:
-            remark = False
-        else:
-            usual = Counter(len(row[1]) for row in head[at + 1 :]).most_common(1)[0][0]
-            remark = cells[0].startswith("#") and len(cells) != usual
+        usual = Counter(len(row[1]) for row in head[at + 1 :]).most_common(1)[0][0]
+        # `# of items` may name a column, and `# Source: ...` does not.
+        remark = cells[0].startswith("#") and (
+            (len(cells) != usual and not source.is_sheet) or (counts[at] == 1 and ": " in cells[0])
+        )
         labelled = cells[0].rstrip().endswith((":", "："))
         narrow = counts[at] == 1 or 2 * counts[at] <= full or apart or labelled or _in_block(head, counts, at, full)
         # pandas leaves the name of its index column empty.
@@ -103,12 +117,27 @@ def _split(rows: Iterator[Row], source: Source, notes: list[str]) -> tuple[Row, 
     rows, wanted = chain(head, rows), source.options.header
     if wanted == "none":
         return (head[0][0], [""] * len(head[0][1])), rows
-    number = int(wanted) if wanted else head[header_index(head, source)][0]
+    if not wanted:
+        head = head[header_index(head, source) :]
+        _check_lone_title(head, source)
+    number = int(wanted) if wanted else head[0][0]
     for skipped, row in enumerate(rows):
         if row[0] == number:
             notes += [f"skipped {counted(skipped, 'title row')}"] if skipped else []
             return row, rows
     raise UsageError(f"{source.place(number)} is empty, so it cannot be the header. Correct #header={wanted}.")
+
+
+def _check_lone_title(head: list[Row], source: Source) -> None:
+    """Over a single column, only the empty row under it tells a title from a header."""
+    if len(head) < 3 or any(cell.strip() for _, cells in head[:3] for cell in cells[1:]):
+        return
+    (top, (title, *_)), (second, (name, *_)), (third, _) = head[:3]
+    if second > top + 1 and third == second + 1 and len(title.split()) > 1 and re.fullmatch(r"[^\W\d]\w*", name):
+        raise UsageError(
+            f'{source.place(top)}: "{shown(title)}" may be a title, or the name of the only column. '
+            f"Add #header={second} to the path if it is a title, or else #header={top}."
+        )
 
 
 def _names(header: Row, source: Source, notes: list[str]) -> list[str]:
@@ -119,7 +148,7 @@ def _names(header: Row, source: Source, notes: list[str]) -> list[str]:
         if name and first.setdefault(name, at) != at:
             if not source.options.duplicates:
                 raise UsageError(
-                    f'{source.place(header[0])}: columns {first[name] + 1} and {at + 1} are both named '
+                    f"{source.place(header[0])}: columns {first[name] + 1} and {at + 1} are both named "
                     f'"{shown(name)}". Rename one, or add #duplicates=number to the path. If this is not the header, '
                     "add #header=N or #header=none."
                 )

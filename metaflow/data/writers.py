@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from metaflow.data.grids import as_grid, cell_string
+from metaflow.data.grids import as_grid, cell_string, is_rows
 from metaflow.data.markdown import as_markdown
 from metaflow.data.structured import well_formed
 from metaflow.errors import UsageError
@@ -30,6 +30,8 @@ def _lines(text: str) -> bytes:
 
 
 def _json_lines(result: Any) -> bytes:
+    if isinstance(result, dict) and len(result) == 1 and is_rows(rows := next(iter(result.values()))):
+        result = rows
     lines = (json.dumps(item, ensure_ascii=False) for item in (result if isinstance(result, list) else [result]))
     # Python's splitlines(), among others, takes these for line ends.
     return _lines(re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", "\n".join(lines)))
@@ -91,7 +93,8 @@ def _workbook(result: Any) -> bytes:
 
 
 def _for_xml(text: str) -> str:
-    return re.sub("[\0-\x08\x0b-\x1f\ufffe\uffff]", lambda match: f"_x{ord(match[0]):04X}_", well_formed(text))
+    unfit = "[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
+    return re.sub(unfit, lambda match: f"_x{ord(match[0]):04X}_", well_formed(text))
 
 
 def _units(text: str) -> int:

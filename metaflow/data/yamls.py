@@ -12,7 +12,7 @@ import yaml
 
 from metaflow.data import limits
 from metaflow.data.reading import check_size
-from metaflow.data.structured import plain, repeated_key, too_deep
+from metaflow.data.structured import plain, repeated_key, syntax_advice, too_deep
 from metaflow.data.words import counted
 from metaflow.errors import UsageError
 
@@ -35,9 +35,9 @@ def parse_yaml(text: str, name: str, notes: list[str]) -> Any:
         mark = getattr(error, "problem_mark", None)
         place = f"{name}, line {mark.line + 1}, column {mark.column + 1}" if mark else name
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        tabs = mark and "\t" in text.split("\n")[min(mark.line, text.count("\n"))]
-        advice = "Indent with spaces, not tabs" if tabs else "Correct it, or add #format=text to the path"
-        raise UsageError(f"{place}: not valid YAML: {problem}. {advice}.") from None
+        if "nesting depth" in problem:  # the scanner reads ahead, and has a limit of its own
+            raise too_deep(name) from None
+        raise UsageError(f"{place}: not valid YAML: {problem}. {syntax_advice(text)}.") from None
     documents = [document for document in found if document is not None]
     if not documents:
         raise UsageError(f"{name} is empty, and YAML was expected.")

@@ -11,7 +11,7 @@ from metaflow.settings.load import load_settings
 from metaflow.settings.rules import RULES
 from metaflow.settings.schema import TIERS, Settings
 
-_GRANTS = ("allow_read", "allow_write", "allow_host", "allow_command", "mcp")
+GRANTS = ("allow_read", "allow_write", "allow_host", "allow_command", "mcp")
 
 
 def to_stored(settings: Settings, models: Mapping[str, str]) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def from_stored(stored: Mapping[str, Any], options: Mapping[str, Any]) -> Settin
 
 
 def _refuse_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-    for name in (*_GRANTS, "mock", "request_context", "thread", "resource"):
+    for name in (*GRANTS, "mock", "request_context", "thread", "resource"):
         if name in changes and changes[name] != values.get(name):
             raise UsageError(
                 f"--{name.replace('_', '-')} cannot change within a run, since what was approved is what runs. "

@@ -13,6 +13,7 @@ from typing import Any
 from metaflow.errors import StoreError, UsageError
 from metaflow.store import owners
 from metaflow.store.database import Cursor, Database
+from metaflow.store.memory import Message, add_messages
 from metaflow.store.runs import Entry, put_document
 from metaflow.usage import Usage
 
@@ -75,6 +76,7 @@ class Lease:
         entries: Sequence[Entry] = (),
         events: Sequence[Any] = (),
         documents: Sequence[tuple[str, str, Any]] = (),
+        messages: Sequence[Message] = (),
     ) -> None:
         """Write all of it, durably, or none of it. A document is `(kind, name, data)`."""
         totals = (status, json.dumps(usage.to_json()), json.dumps(held.to_json()), time.time(), self.run, self._owner)
@@ -90,9 +92,15 @@ class Lease:
                 cursor.execute("INSERT INTO events VALUES (?, ?, ?)", (self.run, self.last_event + 1, json.dumps(events)))
             for document in documents:
                 put_document(cursor, self.run, *document)
+            if messages:
+                add_messages(cursor, self.run, messages)
 
         self._db.write(work)
         self.last_event += bool(events)
+
+    @property
+    def released(self) -> bool:
+        return self._released.is_set()
 
     def release(self) -> None:
         self._released.set()

@@ -43,5 +43,18 @@ MIGRATIONS: list[list[str]] = [
             json TEXT NOT NULL,
             PRIMARY KEY (run, seq)
         )""",
+        # Memory outlives the runs that wrote it. Names are JSON text too.
+        """CREATE TABLE messages (
+            resource TEXT NOT NULL,
+            thread TEXT NOT NULL,
+            conversation TEXT NOT NULL,
+            created DOUBLE PRECISION NOT NULL,
+            run TEXT NOT NULL,
+            seq BIGINT NOT NULL,
+            role TEXT NOT NULL,
+            content TEXT NOT NULL,
+            PRIMARY KEY (run, seq)
+        )""",
+        "CREATE INDEX messages_by_thread ON messages (resource, thread, conversation, created)",
     ],
 ]

@@ -4,13 +4,13 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from metaflow.errors import StoreError, UsageError
-from metaflow.outcome import Status
+from metaflow.outcome import Outcome, Status
 from metaflow.settings.places import default_store
 from metaflow.store import owners
 from metaflow.store.database import Cursor, Database
@@ -103,6 +103,14 @@ class Store:
             rows.append(RunRow(run, self._json(title), state, created, updated, Usage(**self._json(usage))))
         return rows
 
+    def outcome(self, run: str) -> Outcome:
+        """How the run ended, or how it stands."""
+        row = self.find(run)
+        stored = self.document(row.id, "outcome")
+        if stored is None or stored["status"] != row.status:
+            return Outcome(row.id, row.status, usage=row.usage, resumable=row.status == "interrupted")
+        return replace(Outcome.from_json(stored), result=self.document(row.id, "result"), usage=row.usage)
+
     def document(self, run: str, kind: str, name: str = "") -> Any:
         """None if there is no such document."""
         rows = self.database.read("SELECT json FROM documents WHERE run = ? AND kind = ? AND name = ?", (run, kind, name))
@@ -120,6 +128,11 @@ class Store:
         while rows := self.database.read(sql, [run, last, *values]):
             yield from (Entry(*row) for row in rows)
             last = rows[-1][0]
+
+    def intents(self, run: str) -> list[str]:
+        """The request of every action that the run has started."""
+        sql = "SELECT request FROM journal WHERE run = ? AND kind = 'intent' ORDER BY seq"
+        return [request for (request,) in self.database.read(sql, (run,))]
 
     def events(self, run: str, after: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The stored events since the mark `after`, and the next mark."""

@@ -1,0 +1,63 @@
+"""One go at a script, or at writing one: owns every job in flight, and decides how they end.
+
+Whatever stops an attempt (a fault, a limit, an outage), calls that have left are waited for and journaled. Only
+cancellation from outside, which is --timeout or a signal, cuts them off.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+import anyio
+
+from metaflow.engine.context import Run
+from metaflow.engine.journal import Past
+from metaflow.engine.scope import Handler, Job
+
+T = TypeVar("T")
+
+
+class Attempt:
+    def __init__(self, run: Run, name: str, handlers: Mapping[str, Handler]) -> None:
+        self.run, self.name, self.handlers = run, name, handlers
+        run.recorder.flush()
+        lent = run.store.journal(run.spec.reuse) if run.spec.reuse else ()
+        self.past = Past(name, run.store.journal(run.id), lent)
+        self._loop = asyncio.get_running_loop()
+        self._halted: asyncio.Future[BaseException | None] = self._loop.create_future()
+        self._jobs: dict[asyncio.Task[None], Job] = {}
+
+    def start(self, job: Job, work: Callable[[Job], Coroutine[Any, Any, None]]) -> None:
+        if not self._halted.done():
+            job.task = self._loop.create_task(work(job))
+            self._jobs[job.task] = job
+            job.task.add_done_callback(self._jobs.__delitem__)
+
+    def halt(self, error: BaseException | None) -> None:
+        """Let nothing new leave. A script cannot catch `error`: it never hears of it."""
+        if not self._halted.done():
+            self._halted.set_result(error)
+            for job in self._jobs.values():
+                job.withdraw(abort=False)
+
+    async def see_through(self, main: Coroutine[Any, Any, T]) -> T:
+        task = self._loop.create_task(main)
+        try:
+            first: list[asyncio.Future[Any]] = [task, self._halted]
+            await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
+            self.halt(None)
+            if task.done() and not task.cancelled() and task.exception() is None:
+                for job in self._jobs.values():  # there is a result, so nobody will want their answers
+                    job.withdraw(abort=True)
+            task.cancel()
+            await asyncio.wait([task, *self._jobs])
+        finally:
+            self.halt(None)
+            tasks: list[asyncio.Task[Any]] = [task, *self._jobs]
+            for each in tasks:
+                each.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.gather(*tasks, return_exceptions=True)
+        if (error := self._halted.result()) is not None:
+            raise error
+        return task.result()

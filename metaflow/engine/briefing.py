@@ -1,0 +1,60 @@
+"""What the architect and the rehearsal are told of a run."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from metaflow import data
+from metaflow.engine import workflows
+from metaflow.engine.rehearsal import Stage
+from metaflow.engine.roster import Roster
+from metaflow.engine.spec import Spec
+from metaflow.outcome import Json
+from metaflow.settings import Settings
+from metaflow.tools import Tool
+from metaflow_sandbox.jsonschema import Schema, compile_schema
+
+if TYPE_CHECKING:
+    from metaflow.architect import Brief
+
+_FILES = {"type": "object", "additionalProperties": {"type": "string"}}
+
+
+def brief_of(spec: Spec, settings: Settings, inputs: Json, models: Roster, tools: Mapping[str, Tool]) -> "Brief":
+    from metaflow.architect import Brief
+
+    # An invented reply is no script, but it is a valid plan.
+    writes = "plan" if settings.mock else settings.architect_writes
+    return Brief(
+        spec.goal,
+        inputs,
+        models.names,
+        list(tools.values()),
+        {name: each.description for name, each in workflows.workflows(settings.folder).items()},
+        spec.schema,
+        data.wanted(spec.output, spec.out_dir),
+        writes or ("plan" if models.get("architect").embedded else "script"),
+    )
+
+
+def result_schema(spec: Spec) -> Schema | None:
+    """The user's, or the shape that --out-dir needs."""
+    schema = _FILES if spec.schema is None and spec.out_dir else spec.schema
+    return None if schema is None else compile_schema(json.dumps(schema))
+
+
+def stage_of(
+    spec: Spec, settings: Settings, inputs: Json, models: Roster, tools: Mapping[str, Tool], find: Callable[[str], str]
+) -> Stage:
+    return Stage(
+        goal=spec.goal,
+        inputs=inputs,
+        request_context=dict(settings.request_context),
+        models=models.by_name(),
+        tools=tools,
+        workflows=find,
+        schema=result_schema(spec),
+        width=settings.concurrency,
+        cpu_limit=settings.cpu_limit,
+        memory_limit=settings.memory_limit,
+    )

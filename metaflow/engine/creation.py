@@ -1,0 +1,77 @@
+"""Checks what the user asked for, and stores it as a queued run. Nothing is spent here."""
+
+import json
+import os
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from metaflow import data
+from metaflow.engine import briefing, workflows
+from metaflow.engine.budget import require_price
+from metaflow.engine.roster import Roster
+from metaflow.engine.spec import Spec
+from metaflow.errors import UsageError
+from metaflow.outcome import Json
+from metaflow.settings import Settings
+from metaflow.settings.stored import to_stored
+from metaflow.store import Store
+from metaflow_sandbox.jsonschema import compile_schema
+
+
+def create(store: Store, spec: Spec, settings: Settings, inputs: Json) -> str:
+    models = Roster(settings)
+    check_schema(spec.schema)
+    check_prices(spec, settings, models)
+    if spec.script is None and spec.mode != "program":
+        if not spec.goal.strip():
+            raise UsageError('The goal is empty. Say what you want done: metaflow run "Summarise …"')
+        models.get("architect")
+    if spec.first is not None and spec.first < 1:
+        raise UsageError(f"--first must be at least 1, not {spec.first}.")
+    output, out_dir = (path and str(Path(settings.folder, path)) for path in (spec.output, spec.out_dir))
+    if spec.mode != "plan":
+        data.check_destination(output, out_dir, spec.overwrite)
+    reuse = spec.reuse and store.find(spec.reuse).id
+    seed = store.document(reuse, "spec")["seed"] if reuse else 0 if settings.mock else int.from_bytes(os.urandom(6))
+    spec = replace(spec, output=output, out_dir=out_dir, reuse=reuse, seed=seed, now=time.time())
+    spec = replace(spec, fallback=_fallback(spec, settings, inputs, models))
+    documents = {"spec": asdict(spec), "inputs": inputs, "settings": to_stored(settings, models.resolved())}
+    return store.create(spec.name or spec.goal or "a script", documents)
+
+
+def check_schema(schema: Json | None) -> None:
+    try:
+        if schema is not None:
+            compile_schema(json.dumps(schema))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"--schema: {error}.") from None
+
+
+def check_prices(spec: Spec, settings: Settings, models: Roster) -> None:
+    if settings.max_cost is not None and spec.mode != "program":
+        for name in models.resolved():
+            if name != "architect" or spec.script is None or settings.repairs:
+                require_price(models.get(name))
+
+
+def find_script(script: "str | os.PathLike[str]", folder: str) -> tuple[str, str | None]:
+    """The source and name of a file, of a workflow, or of source given as text."""
+    text = os.fspath(script)
+    if isinstance(script, str) and ("\n" in text or (" " in text and not text.lower().endswith(".py"))):
+        return text, None
+    path = Path(folder, text)
+    if path.is_file() or path.suffix or len(Path(text).parts) > 1:
+        return data.read_text(path), text
+    return workflows.find(text, folder).source, text
+
+
+def _fallback(spec: Spec, settings: Settings, inputs: Json, models: Roster) -> Json | None:
+    wanted = spec.mode == "run" if settings.fallback is None else settings.fallback
+    if not wanted or spec.mode in ("plan", "program"):
+        return None
+    if isinstance(wanted, str):
+        return {"name": wanted, "source": find_script(Path(wanted), settings.folder)[0]}
+    from metaflow.architect import fallback_source
+
+    return {"name": None, "source": fallback_source(briefing.brief_of(spec, settings, inputs, models, {}))}

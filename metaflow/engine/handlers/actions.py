@@ -1,0 +1,106 @@
+"""A tool call. One that acts needs a person's yes, journals its intent first, and is never repeated unasked."""
+
+import asyncio
+import json
+from typing import Any
+
+from metaflow import events
+from metaflow.engine.context import Run
+from metaflow.engine.scope import Handler, Job
+from metaflow.outcome import Decision, Failure, Json, Request
+from metaflow.tools import OutcomeUnknown, Tool, ToolFailure
+
+
+class Tools(Handler):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._slots = asyncio.Semaphore(run.settings.concurrency)
+        self._always = {*run.settings.approve_tool, *run.store.documents(run.id, "always")}
+        self._acted = False
+
+    def identify(self, effect: Json) -> Any:
+        return {"name": effect["name"], "arguments": dict(sorted(effect["arguments"].items()))}
+
+    async def answer(self, job: Job) -> None:
+        name, arguments = job.effect["name"], job.effect["arguments"]
+        self._run.recorder.emit(events.ToolCall(job.step_id, name, arguments))
+        # An action changes the world, so what earlier attempts saw of it is stale from then on.
+        if not (self._acted or job.scope.attempt.past.intents) and await job.finish_from_pool():
+            return
+        try:
+            self._run.toolbox.check(name, arguments)
+            tool = self._run.toolbox.tools[name]
+            if self._run.settings.mock:
+                answer = {"result": _invented(tool, job)}
+            elif tool.acts:
+                answer = await self._act(job)
+            else:
+                async with self._slots:
+                    answer = await self._call(job)
+        except ToolFailure as error:
+            answer = {"error": str(error)}
+        await job.finish(answer)
+
+    def delivered(self, job: Job, answer: Json, *, fresh: bool) -> None:
+        event = events.ToolResult(job.step_id, job.effect["name"], answer.get("result"), answer.get("error"))
+        self._run.recorder.emit(event, keep=fresh or job.task is not None)
+
+    async def _call(self, job: Job) -> Json:
+        context = self._run.settings.request_context
+        return {"result": await self._run.toolbox.call(job.effect["name"], job.effect["arguments"], context)}
+
+    async def _act(self, job: Job) -> Json:
+        tries, doubt = job.scope.attempt.past.intents[job.scope.name, job.slot], "the run stopped while it was under way"
+        while True:
+            decision = await (self._ask_again(job, tries, doubt) if tries else self._ask_first(job))
+            if decision.action == "answer":
+                return {"result": decision.value}
+            if decision.action == "reject":
+                what = f"It is not known whether the call worked ({doubt}), and the person chose not to repeat it"
+                what = what if tries else "The person refused this call"
+                return {"error": f"{what}: {decision.value}" if decision.value else f"{what}."}
+            async with self._slots:
+                job.acting = self._acted = True
+                await job.journal("intent", "")
+                try:
+                    return await self._call(job)
+                except OutcomeUnknown as error:
+                    tries, doubt, job.acting = tries + 1, str(error), False
+            if job.withdrawn:  # nobody is left to ask on the script's behalf, and it must not pass unmentioned
+                job.scope.steps.failures[job] = Failure(job.effect["name"], f"its outcome is unknown: {doubt}")
+                raise asyncio.CancelledError
+
+    async def _ask_first(self, job: Job) -> Decision:
+        name = job.effect["name"]
+        again = job.slot in job.scope.attempt.past.earlier_actions
+        if name in self._always and not again:
+            return Decision("approve")
+        async with self._run.people.turn:
+            if name in self._always and not again:  # the person said so while this call waited its turn
+                return Decision("approve")
+            question = f"An earlier script of this run already called {name} like this. Again?" if again else None
+            decision = await self._ask(job, Request(job.request_id(), "tool", question or f"Allow this call of {name}?"))
+            if decision.action == "always":
+                self._always.add(name)
+                self._run.recorder.put("always", name, True)
+            return decision
+
+    async def _ask_again(self, job: Job, tries: int, doubt: str) -> Decision:
+        tool = self._run.toolbox.tools[job.effect["name"]]
+        question = f"It is not known whether this call of {tool.name} took effect: {doubt}. Run it again?"
+        async with self._run.people.turn:
+            return await self._ask(job, Request(job.request_id(tries), "unknown-outcome", question, tool.returns))
+
+    async def _ask(self, job: Job, request: Request) -> Decision:
+        name, arguments = job.effect["name"], job.effect["arguments"]
+        if not self._run.people.has_decided(request):
+            preview = self._run.toolbox.preview(name, arguments)
+            request.details.update(tool=name, arguments=arguments, preview=preview, step=job.step_id)
+            self._run.recorder.emit(events.ToolCallApproval(job.step_id, name, arguments, request.id))
+        return await self._run.people.decide(request)
+
+
+def _invented(tool: Tool, job: Job) -> Any:
+    from metaflow.models.invent import invent
+
+    return invent(json.loads(job.effect["schema"]) if "schema" in job.effect else tool.returns, str(job.slot))

@@ -1,0 +1,106 @@
+"""Everything that a run writes, committed in groups, and the one stream of its events.
+
+A group is all that was handed in before the event loop came round again. Those who wait for a commit wake in the
+order in which they asked, so answers reach a script in the order of the journal.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from metaflow.errors import StoreError
+from metaflow.events import Event, Notice
+from metaflow.outcome import Json, Status
+from metaflow.store import Entry, Lease, Message
+from metaflow.usage import Usage
+
+_EVENT_DELAY = 0.2
+"""Seconds that events may wait for a commit to ride on."""
+
+
+class Recorder:
+    def __init__(
+        self, lease: Lease, listeners: Sequence[Callable[[Event], object]], on_failure: Callable[[], object]
+    ) -> None:
+        self.usage = lease.usage
+        self.held = Usage()
+        """What the calls in flight have reserved."""
+        self.status: Status = "running"
+        self.failure: StoreError | None = None
+        """After one failed commit nothing more is written, so the journal never has a gap."""
+        self.listeners = listeners
+        self._lease, self._on_failure = lease, on_failure
+        self._loop = asyncio.get_running_loop()
+        self._seq = lease.last_entry
+        self._entries: list[Entry] = []
+        self._events: list[Json] = []
+        self._documents: list[tuple[str, str, Any]] = []
+        self._messages: list[Message] = []
+        self._waiting: list[asyncio.Future[None]] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def emit(self, event: Event, *, keep: bool = True) -> None:
+        if keep:
+            self.keep(event)
+        for listener in self.listeners:
+            listener(event)
+
+    def keep(self, event: Event) -> None:
+        self._events.append(event.to_json())
+        if self._timer is None:
+            self._timer = self._loop.call_later(_EVENT_DELAY, self._commit)
+
+    def notify(self, text: str, progress: float | None = None, /) -> None:
+        self.emit(Notice(text, progress), keep=progress is None)
+
+    def append(
+        self, scope: str, step: str, kind: str, key: str, occurrence: int, answer: str, request: str, sample: str = ""
+    ) -> None:
+        self._seq += 1
+        sample = sample or f"{self._lease.run}.{self._seq}"
+        self._entries.append(Entry(self._seq, scope, step, kind, key, occurrence, sample, answer, request))
+
+    def put(self, kind: str, name: str, data: Any) -> None:
+        self._documents.append((kind, name, data))
+
+    def remember(self, messages: Sequence[Message]) -> None:
+        self._messages += messages
+
+    def synced(self) -> asyncio.Future[None]:
+        """Done once all that was handed in so far is on disk. After a failure it never is."""
+        if not self._waiting:
+            self._loop.call_soon(self._commit)
+        self._waiting.append(future := self._loop.create_future())
+        return future
+
+    def flush(self) -> None:
+        """Commit now, or raise StoreError."""
+        self._commit()
+        if self.failure is not None:
+            raise self.failure
+
+    def _commit(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        if self.failure is not None or self._lease.released:
+            return
+        try:
+            self._lease.commit(
+                status=self.status,
+                usage=self.usage,
+                held=self.held,
+                entries=self._entries,
+                events=self._events,
+                documents=self._documents,
+                messages=self._messages,
+            )
+        except StoreError as error:
+            self.failure = error
+            self._on_failure()
+            return
+        self._entries, self._events, self._documents, self._messages = [], [], [], []
+        waiting, self._waiting = self._waiting, []
+        for future in waiting:
+            if not future.cancelled():
+                future.set_result(None)

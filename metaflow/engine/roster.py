@@ -1,0 +1,60 @@
+"""The models of one run. With none set up, a script that calls none still runs."""
+
+from dataclasses import replace
+
+from metaflow.errors import UsageError
+from metaflow.models import Models
+from metaflow.models.types import Model, Notify
+from metaflow.settings import TIERS, Settings
+
+_CHOICES = ("model", *TIERS, "architect")
+
+
+class Roster:
+    def __init__(self, settings: Settings, notify: Notify = lambda *_: None) -> None:
+        self.names = [*TIERS, *settings.aliases]
+        self._settings, self._notify = settings, notify
+        self._guests: dict[str, Model] = {}
+        self._catalogs: list[Models] = []
+        self._missing: UsageError | None = None
+        try:
+            self._catalogs.append(Models(settings, notify))
+        except UsageError as error:
+            if any(getattr(settings, name) for name in _CHOICES):
+                raise
+            self._missing = error
+
+    def get(self, name: str) -> Model:
+        if name in self._guests:
+            return self._guests[name]
+        if self._missing is not None:
+            raise self._missing
+        return self._catalogs[0].get(name)
+
+    def by_name(self) -> dict[str, Model | None]:
+        return {name: None if self._missing else self.get(name) for name in self.names}
+
+    def resolved(self) -> dict[str, str]:
+        """PROVIDER/NAME for every name, and for the architect."""
+        return {} if self._missing else {name: model for name, (model, _) in self._catalogs[0].choices().items()}
+
+    def admit(self, model: "str | Model") -> str:
+        """The name for what trusted code gave as `model=`: a tier, an alias, PROVIDER/NAME or a Model."""
+        if isinstance(model, Model):
+            self._guests[name := f"object {id(model)}"] = model
+            return name
+        if not isinstance(model, str) or not ("/" in model or model in (*self.names, "architect")):
+            raise UsageError(f"Unknown model {model!r}. Use PROVIDER/NAME, or one of {', '.join(self.names)}.")
+        if model == "architect":
+            self._guests[model] = self.get(model)
+        elif "/" in model and model not in self._guests:
+            self._catalogs.append(Models(replace(self._settings, **dict.fromkeys(_CHOICES, model)), self._notify))  # type: ignore[arg-type]
+            self._guests[model] = self._catalogs[-1].get("medium")
+        return model
+
+    def admitted(self, name: str) -> bool:
+        return name in self._guests
+
+    async def aclose(self) -> None:
+        for catalog in self._catalogs:
+            await catalog.aclose()

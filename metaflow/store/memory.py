@@ -1,0 +1,71 @@
+"""Conversations that outlive their runs: each under a resource (a user, say) and a thread."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from metaflow.store.database import Cursor, Database
+
+
+class Place(NamedTuple):
+    resource: str
+    thread: str
+    conversation: str
+    """The name that the script gave as `thread=`."""
+
+
+class Message(NamedTuple):
+    place: Place
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Thread:
+    resource: str
+    thread: str
+    conversation: str
+    messages: int
+    updated: float
+
+
+class Memory:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def threads(self, resource: str | None = None) -> list[Thread]:
+        """The newest first."""
+        only, values = ("", []) if resource is None else ("WHERE resource = ?", [json.dumps(resource)])
+        rows = self._db.read(
+            f"SELECT resource, thread, conversation, COUNT(*), MAX(created) FROM messages {only} "
+            "GROUP BY resource, thread, conversation ORDER BY MAX(created) DESC",
+            values,
+        )
+        return [Thread(json.loads(r), json.loads(t), json.loads(c), count, last) for r, t, c, count, last in rows]
+
+    def messages(self, place: Place, last: int = 1_000_000) -> list[dict[str, str]]:
+        """The `last` newest, oldest first."""
+        rows = self._db.read(
+            f"SELECT role, content FROM messages WHERE {_AT} ORDER BY created DESC, run DESC, seq DESC LIMIT ?",
+            [*_names(place), last],
+        )
+        return [{"role": role, "content": json.loads(content)} for role, content in reversed(rows)]
+
+    def delete(self, place: Place) -> None:
+        self._db.write(lambda cursor: cursor.execute(f"DELETE FROM messages WHERE {_AT}", _names(place)))
+        self._db.reclaim()
+
+
+_AT = "resource = ? AND thread = ? AND conversation = ?"
+
+
+def _names(place: Place) -> list[str]:
+    return [json.dumps(name) for name in place]
+
+
+def add_messages(cursor: Cursor, run: str, messages: Sequence[Message]) -> None:
+    now = time.time()
+    rows = [(*_names(m.place), now, run, seq, m.role, json.dumps(m.content)) for seq, m in enumerate(messages)]
+    cursor.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)

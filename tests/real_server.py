@@ -24,6 +24,7 @@ import platformdirs
 SIZES = ("135M", "360M", "1.7B")
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors", "generation_config.json"]
 CACHE = platformdirs.user_cache_path("metaflow-agents", appauthor=False) / "gguf"
+REQUIRED = os.environ.get("METAFLOW_TEST_REAL") == "1"  # read on import, because each test hides METAFLOW_* variables
 
 
 def repo(size="135M"):
@@ -57,11 +58,11 @@ def server_missing(size="135M"):
 
 
 def require(missing):
-    """Skip the test for the reason given, if any. Under REQUIRE_REAL_MODELS=1, as in CI, that is a failure."""
+    """Skip the test for the reason given, if any. Under METAFLOW_TEST_REAL=1, as in CI, that is a failure."""
     import pytest
 
     if missing:
-        (pytest.fail if os.environ.get("REQUIRE_REAL_MODELS") else pytest.skip)(missing)
+        (pytest.fail if REQUIRED else pytest.skip)(missing)
 
 
 @contextlib.contextmanager

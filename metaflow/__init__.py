@@ -1,1 +1,84 @@
-"""metaflow: a model writes a workflow script, a person approves it, and a sandbox runs it."""
+"""Give a goal; a model writes a workflow script, you approve it, and a sandbox runs it with every step checked.
+
+These names are the public API, with `metaflow.events` and `metaflow.testing`. Each loads when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metaflow.api.catalog import save_workflow as save_workflow
+    from metaflow.api.catalog import workflows as workflows
+    from metaflow.api.checking import check as check
+    from metaflow.api.checking import input_schema as input_schema
+    from metaflow.api.history import History as History
+    from metaflow.api.language import Agent as Agent
+    from metaflow.api.language import Blocked as Blocked
+    from metaflow.api.language import Generation as Generation
+    from metaflow.api.language import SchemaError as SchemaError
+    from metaflow.api.language import StepError as StepError
+    from metaflow.api.language import ToolError as ToolError
+    from metaflow.api.language import agent as agent
+    from metaflow.api.language import ask as ask
+    from metaflow.api.language import batched as batched
+    from metaflow.api.language import chunks as chunks
+    from metaflow.api.language import clip as clip
+    from metaflow.api.language import limit_length as limit_length
+    from metaflow.api.language import parallel as parallel
+    from metaflow.api.language import pipeline as pipeline
+    from metaflow.api.language import redact as redact
+    from metaflow.api.language import sequence as sequence
+    from metaflow.api.language import tool as tool
+    from metaflow.api.language import validate as validate
+    from metaflow.api.language import workflow as workflow
+    from metaflow.api.running import decide as decide
+    from metaflow.api.running import execute as execute
+    from metaflow.api.running import plan as plan
+    from metaflow.api.running import resume as resume
+    from metaflow.api.running import run as run
+    from metaflow.api.streams import Stream as Stream
+    from metaflow.api.waiting import blocking as blocking
+    from metaflow.data.inputs import load_inputs as load_inputs
+    from metaflow.engine.rehearsal.report import Report as Report
+    from metaflow.errors import LimitError as LimitError
+    from metaflow.errors import MetaflowError as MetaflowError
+    from metaflow.errors import ProviderError as ProviderError
+    from metaflow.errors import StoreError as StoreError
+    from metaflow.errors import UsageError as UsageError
+    from metaflow.outcome import Decision as Decision
+    from metaflow.outcome import Outcome as Outcome
+    from metaflow.outcome import Request as Request
+    from metaflow.tools.options import function_tool as function_tool
+    from metaflow.usage import Usage as Usage
+
+_EXPORTS = {
+    "api.catalog": "save_workflow workflows",
+    "api.checking": "check input_schema",
+    "api.history": "History",
+    "api.language": "Agent Blocked Generation SchemaError StepError ToolError agent ask batched chunks clip "
+    "limit_length parallel pipeline redact sequence tool validate workflow",
+    "api.running": "decide execute plan resume run",
+    "api.streams": "Stream",
+    "api.waiting": "blocking",
+    "data.inputs": "load_inputs",
+    "engine.rehearsal.report": "Report",
+    "errors": "LimitError MetaflowError ProviderError StoreError UsageError",
+    "outcome": "Decision Outcome Request",
+    "tools.options": "function_tool",
+    "usage": "Usage",
+}
+_HOMES = {name: f"metaflow.{home}" for home, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name in ("events", "testing"):
+            return import_module(f"metaflow.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'metaflow' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(_HOMES[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

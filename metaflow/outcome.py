@@ -81,7 +81,9 @@ class Request:
         if action == "answer":
             return Decision(action, self._answer(value))
         if action in ("edit", "revise") and not (isinstance(value, str) and value.strip()):
-            raise UsageError(f"To {action} a script, give the {'new source' if action == 'edit' else 'remark'} as text.")
+            raise UsageError(
+                f"To {action} a script, give the {'new source' if action == 'edit' else 'remark'} as text."
+            )
         return Decision(action, None if value is None else str(value))
 
     def _answer(self, value: Any) -> Any:

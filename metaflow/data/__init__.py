@@ -1,6 +1,6 @@
 """Users' files in, results out. Every fault is a UsageError, and a format's library is imported on first use."""
 
-from metaflow.data.destinations import check_destination, wanted, write_files, write_output
+from metaflow.data.destinations import check_destination, check_file, wanted, write_files, write_output, write_text
 from metaflow.data.documents import read_document
 from metaflow.data.encoding import decode, is_binary
 from metaflow.data.folders import walk
@@ -13,6 +13,7 @@ from metaflow.data.writers import render
 __all__ = [
     "Inputs",
     "check_destination",
+    "check_file",
     "decode",
     "describe",
     "first",
@@ -27,4 +28,5 @@ __all__ = [
     "wanted",
     "write_files",
     "write_output",
+    "write_text",
 ]

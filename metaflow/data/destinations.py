@@ -41,6 +41,18 @@ def write_output(result: Any, path: StrPath) -> None:
         _replace({target: WRITERS[Path(path).suffix.lower()](result)})
 
 
+def check_file(path: StrPath) -> None:
+    """Whether `write_text` can write there."""
+    with _reported(path):
+        _probe(_output_file(path, any_format=True).parent)
+
+
+def write_text(text: str, path: StrPath) -> None:
+    """As it is, whatever the extension."""
+    with _reported(path):
+        _replace({_output_file(path, any_format=True): utf8(text)})
+
+
 def write_files(result: Any, folder: StrPath, overwrite: bool = False) -> list[str]:
     """Writes `{path: text}`, or a list of `{"path", "text"}`, and gives the paths. A failed item's None is left out."""
     with _reported(folder):
@@ -123,11 +135,11 @@ def _inside(root: Path, name: str) -> Path:
     return target
 
 
-def _output_file(output: StrPath) -> Path:
+def _output_file(output: StrPath, *, any_format: bool = False) -> Path:
     target = _real(output)
     if target.is_dir() or str(output).endswith(("/", os.sep)):
         raise UsageError("it is a folder. Name a file, or use --out-dir.")
-    if Path(output).suffix.lower() not in WRITERS:
+    if not any_format and Path(output).suffix.lower() not in WRITERS:
         raise UsageError(f"its extension names no format. Use one of {', '.join(WRITERS)}.")
     if not target.parent.is_dir():
         raise UsageError(f"there is no folder {target.parent}. Create it, or name another.")

@@ -25,7 +25,7 @@ class Inputs(NamedTuple):
     """What was read, one line for each input, safe to show."""
 
 
-def load_inputs(specs: Sequence[str], folder: str, stdin: BinaryIO | None) -> Inputs:
+def load_inputs(specs: Sequence[str], folder: str = ".", stdin: BinaryIO | None = None) -> Inputs:
     """Reads each NAME=TEXT, NAME=@PATH or JSON object. Paths start at `folder`."""
     loader, inputs = _Loader(Path(os.path.abspath(folder)), stdin), Inputs({}, [])  # noqa: PTH100 (links stay)
     for spec in specs:

@@ -13,6 +13,7 @@ import anyio
 from metaflow.engine.context import Run
 from metaflow.engine.journal import Past
 from metaflow.engine.scope import Handler, Job
+from metaflow.engine.steps import STEP_BOUNDS
 
 T = TypeVar("T")
 
@@ -23,6 +24,8 @@ class Attempt:
         run.recorder.flush()
         lent = run.store.journal(run.spec.reuse) if run.spec.reuse else ()
         self.past = Past(name, run.store.journal(run.id), lent)
+        stored = run.store.events(run.id)[0] if run.resumed else ()
+        self.stored_steps = {(each["type"], each["step"]) for each in stored if each["type"] in STEP_BOUNDS}
         self._loop = asyncio.get_running_loop()
         self._halted: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._jobs: dict[asyncio.Task[None], Job] = {}

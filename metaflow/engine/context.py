@@ -34,6 +34,7 @@ class Run:
     people: People
     clock: Clock
     boxes: Boxes
+    resumed: bool
 
     @property
     def inputs(self) -> dict[str, Any]:

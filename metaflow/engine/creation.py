@@ -21,15 +21,13 @@ from metaflow_sandbox.jsonschema import compile_schema
 
 def create(store: Store, spec: Spec, settings: Settings, inputs: Json) -> str:
     models = Roster(settings)
-    check_schema(spec.schema)
+    check_job(spec)
     check_prices(spec, settings, models)
     if spec.script is None and spec.mode != "program":
         if not spec.goal.strip():
             raise UsageError('The goal is empty. Say what you want done: metaflow run "Summarise …"')
         models.get("architect")
-    if spec.first is not None and spec.first < 1:
-        raise UsageError(f"--first must be at least 1, not {spec.first}.")
-    output, out_dir = (path and str(Path(settings.folder, path)) for path in (spec.output, spec.out_dir))
+    output, out_dir = (path and _absolute(path, settings.folder) for path in (spec.output, spec.out_dir))
     if spec.mode != "plan":
         data.check_destination(output, out_dir, spec.overwrite)
     reuse = spec.reuse and store.find(spec.reuse).id
@@ -37,13 +35,17 @@ def create(store: Store, spec: Spec, settings: Settings, inputs: Json) -> str:
     spec = replace(spec, output=output, out_dir=out_dir, reuse=reuse, seed=seed, now=time.time())
     spec = replace(spec, fallback=_fallback(spec, settings, inputs, models))
     documents = {"spec": asdict(spec), "inputs": inputs, "settings": to_stored(settings, models.resolved())}
-    return store.create(spec.name or spec.goal or "a script", documents)
+    return store.create(
+        spec.name or spec.goal or ("a Python program" if spec.mode == "program" else "a script"), documents
+    )
 
 
-def check_schema(schema: Json | None) -> None:
+def check_job(spec: Spec) -> None:
+    if spec.first is not None and spec.first < 1:
+        raise UsageError(f"--first must be at least 1, not {spec.first}.")
     try:
-        if schema is not None:
-            compile_schema(json.dumps(schema))
+        if spec.schema is not None:
+            compile_schema(json.dumps(spec.schema))
     except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(f"--schema: {error}.") from None
 
@@ -55,15 +57,9 @@ def check_prices(spec: Spec, settings: Settings, models: Roster) -> None:
                 require_price(models.get(name))
 
 
-def find_script(script: "str | os.PathLike[str]", folder: str) -> tuple[str, str | None]:
-    """The source and name of a file, of a workflow, or of source given as text."""
-    text = os.fspath(script)
-    if isinstance(script, str) and ("\n" in text or (" " in text and not text.lower().endswith(".py"))):
-        return text, None
-    path = Path(folder, text)
-    if path.is_file() or path.suffix or len(Path(text).parts) > 1:
-        return data.read_text(path), text
-    return workflows.find(text, folder).source, text
+def _absolute(path: str, folder: str) -> str:
+    """A resume may start from another folder. A slash at the end stays, since it says that a folder is meant."""
+    return os.path.join(folder, os.path.expanduser(path))  # noqa: PTH111, PTH118
 
 
 def _fallback(spec: Spec, settings: Settings, inputs: Json, models: Roster) -> Json | None:
@@ -71,7 +67,7 @@ def _fallback(spec: Spec, settings: Settings, inputs: Json, models: Roster) -> J
     if not wanted or spec.mode in ("plan", "program"):
         return None
     if isinstance(wanted, str):
-        return {"name": wanted, "source": find_script(Path(wanted), settings.folder)[0]}
+        return {"name": wanted, "source": workflows.find_script(Path(wanted), settings.folder)[0]}
     from metaflow.architect import fallback_source
 
     return {"name": None, "source": fallback_source(briefing.brief_of(spec, settings, inputs, models, {}))}

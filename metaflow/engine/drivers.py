@@ -95,6 +95,9 @@ class Trusted(Runtime):
     def model_name(self, model: Any) -> str:
         return self._scope.attempt.run.models.admit(model)
 
+    def tool_name(self, function: Callable[..., Any]) -> str | None:
+        return self._scope.attempt.run.toolbox.adopt(function)
+
     async def perform(self, effect: Json, step: int | None) -> Json:
         id_ = next(self._ids)
         future = self._futures[id_] = asyncio.get_running_loop().create_future()

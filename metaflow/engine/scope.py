@@ -87,7 +87,7 @@ class Scope:
     def __init__(self, attempt: "Attempt", name: str, send: Callable[[int, Json], None], parent: Job | None) -> None:
         self.attempt, self.name, self._send = attempt, name, send
         self.depth: int = parent.scope.depth + 1 if parent else 0
-        self.steps = Steps(attempt.run.recorder, name, parent and parent.step_id)
+        self.steps = Steps(attempt.run.recorder, name, parent.step_id if parent else None, attempt.stored_steps)
         self.ended: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.on_parked: Callable[[], None] = lambda: None
         self._replay = Replay(attempt.past.replays[name])

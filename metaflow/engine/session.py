@@ -74,7 +74,7 @@ class Session:
         try:
             with stop:
                 recorder.emit(events.RunStart(self.run, spec.goal, resumed, time.time()))
-                async with self._opened(spec, recorder) as run:
+                async with self._opened(spec, recorder, resumed) as run:
                     if decided:
                         run.people.record(*decided)
                     recorder.flush()
@@ -98,7 +98,7 @@ class Session:
         return outcome if outcome.result is None else _delivered(outcome, run)
 
     @asynccontextmanager
-    async def _opened(self, spec: Spec, recorder: Recorder) -> AsyncIterator[Run]:
+    async def _opened(self, spec: Spec, recorder: Recorder, resumed: bool) -> AsyncIterator[Run]:
         settings, store = self.settings, self.store
         for notice in settings.notices:
             recorder.notify(notice)
@@ -108,12 +108,12 @@ class Session:
         recorder.put("width", "", width)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(_shielded, models.aclose)
-            toolbox = await stack.enter_async_context(open_toolbox(settings))
+            toolbox = await stack.enter_async_context(open_toolbox(settings, complete=spec.mode != "program"))
             recorder.put("settings", "", to_stored(settings, models.resolved()))
             people = People(self.audience, store.documents(self.run, "decision"), recorder, clock)
             inputs, budget = store.document(self.run, "inputs"), Budget(settings, recorder)
             parts = (store, recorder, self.audience, models, toolbox, budget, people, clock, self.boxes)
-            yield Run(self.run, spec, settings, inputs, width, *parts)
+            yield Run(self.run, spec, settings, inputs, width, *parts, resumed)
 
     def _listeners(self) -> Sequence[Callable[[events.Event], object]]:
         return [self.audience.on_event] if self.audience.on_event else []

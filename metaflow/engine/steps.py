@@ -1,6 +1,7 @@
 """Turns one scope's notes into events, and keeps what its steps spent and which of them failed."""
 
 import time
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from metaflow import events
@@ -9,6 +10,7 @@ from metaflow.engine.shapes import check_note
 from metaflow.outcome import Failure, Json
 from metaflow.usage import Usage
 
+STEP_BOUNDS = ("step-start", "step-finish")
 _NOTHING = Usage()
 
 
@@ -20,7 +22,9 @@ class _Open:
 
 
 class Steps:
-    def __init__(self, recorder: Recorder, scope: str, parent: str | None) -> None:
+    def __init__(self, recorder: Recorder, scope: str, parent: str | None, stored: Set[tuple[str, str]]) -> None:
+        """`stored` holds the type and step of each start and finish that an earlier process has recorded."""
+        self._stored = stored
         self.failures: dict[object, Failure] = {}
         self.remembered: list[Json] = []
         """Each `{thread, role, content}`."""
@@ -47,6 +51,8 @@ class Steps:
     def take(self, note: Json, *, keep: bool) -> None:
         """`keep` is false for a note that a replay repeats, and the store already has."""
         check_note(note)
+        if note["type"] in STEP_BOUNDS:  # a killed process may have journaled the answer and not yet these
+            keep = not self._stored or (note["type"], self.id(note["step"])) not in self._stored
         if (event := self._event(note, keep)) is not None:
             self._recorder.emit(event, keep=keep and not isinstance(event, events.TextDelta))
 
@@ -55,7 +61,9 @@ class Steps:
         match note["type"]:
             case "step-start":
                 parent = self._parent if note["parent"] is None else self.id(note["parent"])
-                start = events.StepStart(step, note["kind"], note["name"], note["line"], note["item"], parent, time.time())
+                start = events.StepStart(
+                    step, note["kind"], note["name"], note["line"], note["item"], parent, time.time()
+                )
                 self._open[note["step"]] = _Open(start)
                 return start
             case "step-finish" if note["step"] in self._open:
@@ -85,5 +93,7 @@ class Steps:
             self.failures[note["step"]] = Failure(label, ": ".join(filter(None, (start.item, error))), start.line)
             if keep:
                 self._recorder.append(self._scope, start.step, "void", "", 0, "", "")
-        reason = note.get("finish_reason") or {"succeeded": each.finish_reason, "cancelled": status}.get(status, "error")
+        reason = note.get("finish_reason") or {"succeeded": each.finish_reason, "cancelled": status}.get(
+            status, "error"
+        )
         return events.StepFinish(start.step, status, reason, each.usage, error, time.time())

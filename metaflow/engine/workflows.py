@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,17 @@ def find(name: str, folder: str) -> Workflow:
     return known[name]
 
 
+def find_script(script: "str | os.PathLike[str]", folder: str) -> tuple[str, str | None]:
+    """The source and name of a file, of a workflow, or of source given as text."""
+    text = os.fspath(script)
+    if isinstance(script, str) and ("\n" in text or (" " in text and not text.lower().endswith(".py"))):
+        return text, None
+    path = Path(folder, text)
+    if os.path.isfile(path) or path.suffix or len(Path(text).parts) > 1:  # noqa: PTH113 (never raises)
+        return read_text(path), text
+    return find(text, folder).source, text
+
+
 def save(name: str, source: str, goal: str, folder: str, *, origin: str, overwrite: bool) -> Path:
     from metaflow.data import write_files
 
@@ -65,11 +77,19 @@ def save(name: str, source: str, goal: str, folder: str, *, origin: str, overwri
         raise UsageError(f"{name!r} cannot name a workflow. Use up to 64 letters, digits, _ and -.")
     if (known := workflows(folder).get(name)) and known.origin == "built-in":
         raise UsageError(f"{name} is a built-in workflow. Pick another name.")
-    if goal and not default_goal(source):
-        source = "".join(f"{_GOAL}{line}\n" for line in re.split(r"\r\n|[\r\n\0]", goal)) + source
     place = _place(folder, origin)
-    write_files({f"{name}.py": source}, str(place), overwrite)
+    write_files({f"{name}.py": with_goal(source, goal)}, str(place), overwrite)
     return place / f"{name}.py"
+
+
+def with_goal(source: str, goal: str) -> str:
+    if not goal or default_goal(source):
+        return source
+    return "".join(f"{_GOAL}{line}\n" for line in re.split(r"\r\n|[\r\n\0]", goal)) + source
+
+
+def reads_goal(source: str) -> bool:
+    return any(isinstance(node, ast.Name) and node.id == "goal" for node in ast.walk(ast.parse(source)))
 
 
 def default_goal(source: str) -> str:

@@ -63,6 +63,8 @@ def _fallback(value: Any) -> str | bool:
 
 
 def _texts(value: Any) -> tuple[str, ...]:
+    if isinstance(value, os.PathLike):
+        value = [value]
     if isinstance(value, str):
         value = json.loads(value) if value.lstrip().startswith("[") else value.split(",")
     if not isinstance(value, list | tuple):

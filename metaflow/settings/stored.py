@@ -35,7 +35,9 @@ def to_stored(settings: Settings, models: Mapping[str, str]) -> dict[str, Any]:
 def from_stored(stored: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
     """The run's own settings, with today's keys and whatever `options` change."""
     options = {name: value for name, value in options.items() if value is not None and value != ()}
-    places = {name: stored[name] for name in ("folder", "config", "env_file") if stored[name] and Path(stored[name]).exists()}
+    places = {
+        name: stored[name] for name in ("folder", "config", "env_file") if stored[name] and Path(stored[name]).exists()
+    }
     places |= {name: options.pop(name) for name in ("folder", "config", "env_file") if name in options}
     changes = sources.from_flags(options).values
     values = {name: RULES[name].parse(value) for name, value in stored["values"].items() if value is not None}

@@ -82,14 +82,18 @@ class Lease:
         totals = (status, json.dumps(usage.to_json()), json.dumps(held.to_json()), time.time(), self.run, self._owner)
 
         def work(cursor: Cursor) -> None:
-            cursor.execute("UPDATE runs SET status = ?, usage = ?, held = ?, updated = ? WHERE id = ? AND owner = ?", totals)
+            cursor.execute(
+                "UPDATE runs SET status = ?, usage = ?, held = ?, updated = ? WHERE id = ? AND owner = ?", totals
+            )
             if cursor.rowcount != 1:
                 raise StoreError(f"Another process took over run {self.run}, so this one stopped.")
             if entries:
                 rows = [(self.run, *entry) for entry in entries]
                 cursor.executemany("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             if events:  # one row for the whole group: a row each would double the cost of a call
-                cursor.execute("INSERT INTO events VALUES (?, ?, ?)", (self.run, self.last_event + 1, json.dumps(events)))
+                cursor.execute(
+                    "INSERT INTO events VALUES (?, ?, ?)", (self.run, self.last_event + 1, json.dumps(events))
+                )
             for document in documents:
                 put_document(cursor, self.run, *document)
             if messages:

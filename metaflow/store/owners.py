@@ -41,7 +41,10 @@ def _machine() -> list[str]:
     """Two containers can share a host name and a store, and not their process ids."""
     identity = [socket.gethostname()]
     with suppress(OSError):
-        identity += [Path("/proc/sys/kernel/random/boot_id").read_text().strip(), str(Path("/proc/self/ns/pid").readlink())]
+        identity += [
+            Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            str(Path("/proc/self/ns/pid").readlink()),
+        ]
     return identity
 
 

@@ -113,7 +113,9 @@ class Store:
 
     def document(self, run: str, kind: str, name: str = "") -> Any:
         """None if there is no such document."""
-        rows = self.database.read("SELECT json FROM documents WHERE run = ? AND kind = ? AND name = ?", (run, kind, name))
+        rows = self.database.read(
+            "SELECT json FROM documents WHERE run = ? AND kind = ? AND name = ?", (run, kind, name)
+        )
         return self._json(rows[0][0]) if rows else None
 
     def documents(self, run: str, kind: str) -> dict[str, Any]:
@@ -145,7 +147,9 @@ class Store:
     def delete(self, runs: Sequence[str]) -> None:
         def work(cursor: Cursor) -> None:
             for run in runs:
-                for owner, until in cursor.execute("SELECT owner, lease_until FROM runs WHERE id = ?", (run,)).fetchall():
+                for owner, until in cursor.execute(
+                    "SELECT owner, lease_until FROM runs WHERE id = ?", (run,)
+                ).fetchall():
                     if owners.holds(owner, until):
                         raise UsageError(f"Run {run} is running, in {owners.describe(owner)}. Stop it first.")
                 cursor.execute("DELETE FROM runs WHERE id = ?", (run,))
@@ -159,7 +163,9 @@ class Store:
         try:
             return json.loads(text)
         except (ValueError, TypeError):
-            raise StoreError(f"The store {self.database.location} is damaged. Restore it, or use another --store.") from None
+            raise StoreError(
+                f"The store {self.database.location} is damaged. Restore it, or use another --store."
+            ) from None
 
 
 def put_document(cursor: Cursor, run: str, kind: str, name: str, data: Any) -> None:

@@ -96,9 +96,13 @@ class SQLite(Database):
                 "Restore it from a backup, or name another with --store."
             )
         if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
-            return StoreError(f"Cannot write to the store {self.location} ({error}). Is the disk full? Free some space.")
+            return StoreError(
+                f"Cannot write to the store {self.location} ({error}). Is the disk full? Free some space."
+            )
         reason = getattr(error, "strerror", None) or error
-        return StoreError(f"Cannot use the store {self.location} ({reason}). Check the path, or name another with --store.")
+        return StoreError(
+            f"Cannot use the store {self.location} ({reason}). Check the path, or name another with --store."
+        )
 
 
 def _create_private(path: Path) -> None:

@@ -51,6 +51,10 @@ def function_tool(
     return marked
 
 
+def is_declared(function: Callable[..., Any]) -> bool:
+    return hasattr(function, _MARK)
+
+
 def options_of(function: Callable[..., Any]) -> Options:
     return getattr(function, _MARK, Options())
 

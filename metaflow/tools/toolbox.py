@@ -1,7 +1,7 @@
 """The one door to every tool. A call is checked against the grants here, whoever asks for it."""
 
 import json
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from metaflow.errors import UsageError
 from metaflow.settings import Settings
 from metaflow.tools.keys import Keys
+from metaflow.tools.options import is_declared
 from metaflow.tools.results import clipped, finished
 from metaflow.tools.tool import Json, OutcomeUnknown, Tool, ToolFailure, compiled
 
@@ -32,13 +33,27 @@ class Toolbox:
         for tool in tools:
             if (first := self.tools.setdefault(tool.name, tool)) is not tool:
                 raise UsageError(f"{first.origin} and {tool.origin} both give a tool called {tool.name}. Rename one.")
-        for name in settings.approve_tool:
+        self._adopted: dict[Callable[..., Any], str] = {}
+
+    def check_approved_names(self) -> None:
+        for name in self._settings.approve_tool:
             if name not in self.tools:
                 raise UsageError(f"--approve-tool: {self._ungranted(name)}")
 
     @cached_property
     def _keys(self) -> Keys:
         return Keys(self._settings)
+
+    def adopt(self, function: Callable[..., Any]) -> str | None:
+        """The name of a function that a program gave an agent, or None if it is not declared as a tool."""
+        if function not in self._adopted and (is_declared(function) or function in self._settings.tools):
+            from metaflow.tools.functions import tool_from_function
+
+            tool = tool_from_function(function)
+            if function not in self._settings.tools and self.tools.setdefault(tool.name, tool) is not tool:
+                raise UsageError(f"Two tools are called {tool.name}. Rename one with function_tool(name=...).")
+            self._adopted[function] = tool.name
+        return self._adopted.get(function)
 
     def check(self, name: str, arguments: Json) -> None:
         """Raises ToolFailure unless this call may be made. It does nothing else."""
@@ -104,10 +119,11 @@ def _unsendable(arguments: Json) -> str | None:
 
 
 @asynccontextmanager
-async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
+async def open_toolbox(settings: Settings, *, complete: bool = True) -> AsyncIterator[Toolbox]:
     """Check the grants and start the MCP servers. Raises UsageError, naming the flag.
 
     Every run comes through here, so the code behind a grant is loaded only if that grant was given.
+    `complete` is false for a program, whose agents bring tools of their own.
     """
     tools: list[Tool] = []
     if settings.allow_read or settings.allow_write:
@@ -134,4 +150,7 @@ async def open_toolbox(settings: Settings) -> AsyncIterator[Toolbox]:
             from metaflow.tools.mcp_tools import mcp_tools
 
             tools += await stack.enter_async_context(mcp_tools(servers, settings))
-        yield Toolbox(tools, settings)
+        toolbox = Toolbox(tools, settings)
+        if complete:
+            toolbox.check_approved_names()
+        yield toolbox

@@ -50,7 +50,10 @@ class Tools(Handler):
         return {"result": await self._run.toolbox.call(job.effect["name"], job.effect["arguments"], context)}
 
     async def _act(self, job: Job) -> Json:
-        tries, doubt = job.scope.attempt.past.intents[job.scope.name, job.slot], "the run stopped while it was under way"
+        tries, doubt = (
+            job.scope.attempt.past.intents[job.scope.name, job.slot],
+            "the run stopped while it was under way",
+        )
         while True:
             decision = await (self._ask_again(job, tries, doubt) if tries else self._ask_first(job))
             if decision.action == "answer":
@@ -79,7 +82,9 @@ class Tools(Handler):
             if name in self._always and not again:  # the person said so while this call waited its turn
                 return Decision("approve")
             question = f"An earlier script of this run already called {name} like this. Again?" if again else None
-            decision = await self._ask(job, Request(job.request_id(), "tool", question or f"Allow this call of {name}?"))
+            decision = await self._ask(
+                job, Request(job.request_id(), "tool", question or f"Allow this call of {name}?")
+            )
             if decision.action == "always":
                 self._always.add(name)
                 self._run.recorder.put("always", name, True)

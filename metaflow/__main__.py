@@ -1,0 +1,3 @@
+from metaflow.cli import main
+
+main()

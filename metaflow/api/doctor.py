@@ -1,0 +1,52 @@
+"""What is in force, and why. It calls no model."""
+
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+from metaflow.engine.boxes import Boxes
+from metaflow.errors import MetaflowError
+from metaflow.models import Models
+from metaflow.outcome import Json
+from metaflow.settings import Settings, load_settings
+from metaflow.settings.places import config_folder
+from metaflow.settings.providers import PROVIDERS
+from metaflow.store import Store
+
+
+async def diagnose(**options: Any) -> Json:
+    settings = load_settings(**options)
+    found: Json = {"version": version("metaflow-agents"), "python": platform.python_version(), "problems": []}
+    for name, examine in (("models", _models), ("store", _store), ("isolation", _isolation)):
+        try:
+            found[name] = await examine(settings)
+        except MetaflowError as error:
+            found[name] = None
+            found["problems"].append(str(error))
+    keys = [each.key_variable for each in PROVIDERS if each.key_variable in settings.env]
+    return found | {
+        "keys": {name: settings.origins[name] for name in filter(None, keys)},
+        "config": str(config_folder() / "config.toml"),
+        "notices": list(settings.notices),
+        "ok": not found["problems"],
+    }
+
+
+async def _models(settings: Settings) -> Json:
+    models = Models(settings, lambda *_: None)
+    return {
+        name: {"model": model, "why": why, "priced": models.get(name).cost(1, 1) is not None}
+        for name, (model, why) in models.choices().items()
+    }
+
+
+async def _store(settings: Settings) -> Json:
+    with Store(settings.store) as store:
+        why = settings.origins.get("store", "the default")
+        return {"location": store.database.location, "why": why, "runs": len(store.runs())}
+
+
+async def _isolation(settings: Settings) -> Json:
+    async with Boxes(settings).take() as box:
+        return asdict(box.isolation)

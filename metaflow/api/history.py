@@ -1,0 +1,130 @@
+"""Reading the store: past and running runs, and what agents remember. Nothing heavy is imported."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, Self
+
+from metaflow.api.options import StrPath
+from metaflow.api.steps import fold_steps
+from metaflow.errors import UsageError
+from metaflow.outcome import Json, Outcome
+from metaflow.settings import load_settings
+from metaflow.store import Memory, Place, Store
+
+_DAY = 24 * 3600
+
+
+class History:
+    """Use it in a `with` block. A run is named by its id, the start of one, or `last`."""
+
+    def __init__(self, store: StrPath | None = None, **places: Any) -> None:
+        """`places` are `config`, `env_file` and `folder`, from which the store is found if none is named."""
+        self._store = Store(load_settings(store=store, **places).store)
+        self._memory = Memory(self._store.database)
+        self.location = self._store.database.location
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._store.database.close()
+
+    def runs(self, limit: int | None = None) -> list[Json]:
+        """Newest first, each `{run, title, status, created, updated, usage}`."""
+        rows = map(asdict, self._store.runs(limit))
+        return [{"run": row.pop("id"), **row} for row in rows]
+
+    def outcome(self, run: str) -> Outcome:
+        return self._store.outcome(run)
+
+    def show(self, run: str) -> Json:
+        """The outcome, with what the run was asked to do and every script that it tried."""
+        row = self._store.find(run)
+        spec, settings = (self._store.document(row.id, kind) for kind in ("spec", "settings"))
+        scripts = [each for _, each in sorted(self._store.documents(row.id, "script").items())]
+        outcome = self._store.outcome(row.id).to_json()
+        outcome["script"] = next((each["source"] for each in reversed(scripts) if each["source"]), spec["script"])
+        values = settings["values"]
+        return outcome | {
+            **{name: spec[name] for name in ("mode", "goal", "name")},
+            "title": row.title,
+            "created": row.created,
+            "updated": row.updated,
+            "inputs": spec["notes"],
+            "mock": values["mock"],
+            "models": {name: values[name] for name in ("small", "medium", "big", "architect") if values[name]},
+            "isolation": self._store.document(row.id, "isolation"),
+            "scripts": scripts,
+        }
+
+    def destinations(self, run: str) -> list[str]:
+        """The file and the folder that the run writes its result to, if it has any."""
+        spec = self._store.document(self._store.find(run).id, "spec")
+        return [spec[name] for name in ("output", "out_dir") if spec[name]]
+
+    def steps(self, run: str) -> list[Json]:
+        """In the order in which they started."""
+        row = self._store.find(run)
+        return fold_steps(self._store.events(row.id)[0], running=row.status == "running")
+
+    def calls(self, run: str, step: str | None = None) -> list[Json]:
+        """What was asked and answered, each `{step, kind, request, answer, reused}`: all of it, or one step's."""
+        return [
+            {
+                "step": entry.step,
+                "kind": entry.kind,
+                "request": json.loads(entry.request)[1],
+                "answer": (answer := json.loads(entry.answer)),
+                "reused": answer.get("reused", False),
+            }
+            for entry in self._store.journal(self._store.find(run).id, step=step, requests=True)
+            if entry.answer
+        ]
+
+    def events(self, run: str, after: int = 0) -> tuple[list[Json], int]:
+        """The stored events since the mark `after`, and the mark to ask with next. Deltas are not stored."""
+        return self._store.events(self._store.find(run).id, after)
+
+    def stop(self, run: str) -> None:
+        """Ask whichever process has the run to stop it, resumably."""
+        self._store.ask_to_stop(self._store.find(run).id)
+
+    def delete(self, runs: Sequence[str]) -> list[str]:
+        ids = list(dict.fromkeys(self._store.find(run).id for run in runs))
+        self._store.delete(ids)
+        return ids
+
+    def prune(self, days: float) -> list[str]:
+        """Delete the runs that ended more than `days` ago. Those that wait or can be resumed stay."""
+        before = time.time() - days * _DAY
+        old = (row for row in self._store.runs() if row.updated <= before and row.status not in ("queued", "running"))
+        return self.delete([row.id for row in old if not self._store.outcome(row.id).resumable])
+
+    def threads(self, resource: str | None = None) -> list[Json]:
+        """Newest first, each `{resource, thread, conversation, messages, updated}`."""
+        return [asdict(each) for each in self._memory.threads(resource)]
+
+    def messages(self, thread: str, resource: str | None = None) -> list[Json]:
+        """Each `{resource, thread, conversation, role, content}`."""
+        places = self._places(thread, resource)
+        return [place._asdict() | message for place in places for message in self._memory.messages(place)]
+
+    def forget(self, thread: str, resource: str | None = None) -> None:
+        for place in self._places(thread, resource):
+            self._memory.delete(place)
+
+    def _places(self, thread: str, resource: str | None) -> list[Place]:
+        """A thread goes by the run's `--thread`, or where there was none, by the name that the script gave."""
+        known = [Place(each.resource, each.thread, each.conversation) for each in self._memory.threads(resource)]
+        found = [each for each in known if each.thread == thread]
+        found = found or [each for each in known if (each.thread, each.conversation) == ("default", thread)]
+        if not found:
+            raise UsageError(f"There is no thread {thread!r}. `metaflow threads` lists them.")
+        if len(owners := sorted({each.resource for each in found})) > 1:
+            raise UsageError(f"Several resources have a thread {thread!r}: {', '.join(owners)}. Add --resource.")
+        return found

@@ -1,0 +1,118 @@
+"""The keywords that the library's calls share. They are the command line's options, with underscores."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from metaflow.errors import UsageError
+from metaflow.outcome import Json
+
+if TYPE_CHECKING:
+    from metaflow.events import Event
+    from metaflow.models.types import Model
+    from metaflow.outcome import Request
+
+StrPath = str | os.PathLike[str]
+
+
+class SettingOptions(TypedDict, total=False):
+    """What is left out comes from the environment and the settings files."""
+
+    model: "str | Model | None"
+    small: "str | Model | None"
+    medium: "str | Model | None"
+    big: "str | Model | None"
+    architect: "str | Model | None"
+    aliases: Mapping[str, str]
+    prices: Mapping[str, Mapping[str, float]]
+    mock: bool | None
+    architect_writes: Literal["script", "plan"] | None
+    repairs: int | None
+    fallback: StrPath | bool | None
+    yes: bool | None
+    concurrency: int | None
+    rpm: int | None
+    max_calls: int | None
+    max_total_tokens: int | None
+    max_cost: float | None
+    timeout: float | None
+    call_timeout: float | None
+    cpu_limit: float | None
+    memory_limit: int | None
+    allow_read: Sequence[StrPath]
+    allow_write: Sequence[StrPath]
+    allow_host: Sequence[str]
+    allow_command: Mapping[str, str]
+    mcp: Sequence[StrPath]
+    approve_tool: Sequence[str]
+    tools: Sequence[Callable[..., Any]]
+    allow_weak_sandbox: bool | None
+    thread: str | None
+    resource: str | None
+    request_context: Mapping[str, Any]
+    store: StrPath | None
+    config: StrPath | None
+    env_file: StrPath | None
+    folder: StrPath | None
+
+
+class Options(SettingOptions, total=False):
+    approve: "Callable[[Request], Any] | None"
+    """Gives a Decision, a bool, or None to leave the run waiting. Plain or async."""
+    on_event: "Callable[[Event], object] | None"
+    stream: Literal["none", "solo", "all"]
+    """Which replies arrive as deltas. `solo` leaves out those within a fan-out."""
+
+
+class JobOptions(Options, total=False):
+    inputs: Any
+    """A dict of data, or what `load_inputs` gave."""
+    schema: Any
+    """What the result must fit: a JSON Schema, a pydantic class or a type."""
+    first: int | None
+    output: StrPath | None
+    out_dir: StrPath | None
+    overwrite: bool
+    reuse: str | None
+    start: bool
+    """False only stores the run, as `queued`, for `resume` or a worker to take."""
+
+
+def take_job(options: dict[str, Any]) -> tuple[Json, Json]:
+    """Takes what describes the job out of `options`. Gives its inputs, and the fields of its Spec."""
+    inputs, notes = _inputs(options.pop("inputs", None))
+    fields = {name: options.pop(name, None) for name in ("first", "reuse", "output", "out_dir")}
+    fields |= {name: os.fspath(fields[name]) for name in ("output", "out_dir") if fields[name] is not None}
+    overwrite, schema = bool(options.pop("overwrite", False)), _schema(options.pop("schema", None))
+    return inputs, fields | {"notes": notes, "overwrite": overwrite, "schema": schema}
+
+
+def _inputs(given: Any) -> tuple[Json, list[str]]:
+    if given is None:
+        return {}, []
+    from metaflow import data
+
+    if isinstance(given, data.Inputs):
+        return given
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise UsageError(f"inputs must be a dict from names to data, not {given!r:.80}.")
+    from metaflow_sandbox.language.values import to_json
+
+    try:
+        values = to_json(dict(given))
+    except TypeError as error:
+        raise UsageError(f"inputs: {error}.") from None
+    return values, [str(shape) for shape in data.describe(values)]
+
+
+def _schema(given: Any) -> Json | None:
+    if given is None or isinstance(given, dict):
+        return given
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        if not isinstance(given, str | list | bool | int | float):
+            return TypeAdapter(given).json_schema()
+    except PydanticUserError:
+        pass
+    raise UsageError(f'A schema must be a JSON Schema object such as {{"type": "string"}}, not {given!r:.80}.')

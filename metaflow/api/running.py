@@ -1,0 +1,90 @@
+"""Starting runs, and going on with them."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from typing import Any, Literal, Unpack
+
+from metaflow.api.options import JobOptions, Options, StrPath, take_job
+from metaflow.engine.boxes import Boxes
+from metaflow.engine.spec import Audience, Spec
+from metaflow.engine.workflows import default_goal, find_script
+from metaflow.outcome import Decision, Outcome
+from metaflow.settings import Settings, load_settings
+from metaflow.settings.stored import from_stored
+from metaflow.store import Store
+
+Program = Callable[[], Awaitable[Any]]
+_PLACES = ("store", "config", "env_file", "folder")
+
+
+async def run(goal: str, **options: Unpack[JobOptions]) -> Outcome:
+    """Have a script written for `goal`, rehearse it, get it approved, run it, repair it, and fall back.
+
+    Raises UsageError for what only the caller can mend. Every other end is an Outcome: look at its `status`.
+    """
+    return await _start("run", goal, None, dict(options))
+
+
+async def plan(goal: str, **options: Unpack[JobOptions]) -> Outcome:
+    """Write and rehearse only. The outcome's `script` is the plan."""
+    return await _start("plan", goal, None, dict(options))
+
+
+async def execute(script: StrPath | Program, *, goal: str | None = None, **options: Unpack[JobOptions]) -> Outcome:
+    """Run a script as it stands: its source, its file, or a workflow's name.
+
+    An async function is run as a trusted program: outside the sandbox, as one run under one budget.
+    """
+    return await _start("program" if callable(script) else "exec", goal, script, dict(options))
+
+
+async def resume(run: str, **options: Unpack[Options]) -> Outcome:
+    """Go on with a stopped run. Its settings are the stored ones; limits and models may be changed."""
+    return await _go_on(run, None, dict(options))
+
+
+async def decide(
+    run: str, decision: Decision | bool, *, request: str | None = None, **options: Unpack[Options]
+) -> Outcome:
+    """Decide what a waiting run asked for, and go on with it. `request` picks one where several wait."""
+    return await _go_on(run, (request, Decision.of(decision)), dict(options))
+
+
+async def _start(
+    mode: Literal["run", "plan", "exec", "program"], goal: str | None, script: Any, options: dict[str, Any]
+) -> Outcome:
+    audience, start = _audience(options), options.pop("start", True)
+    inputs, fields = take_job(options)
+    settings = load_settings(**options)
+    if mode == "exec":
+        fields["script"], fields["name"] = find_script(script, settings.folder)
+        goal = default_goal(fields["script"]) if goal is None else goal
+    with closing(Boxes(settings)) as boxes, Store(settings.store) as store:
+        if start and mode != "program":
+            boxes.warm()
+        from metaflow.engine.creation import create
+
+        id_ = create(store, Spec(mode, goal or "", **fields), settings, inputs)
+        del inputs  # the run reads its own copy from the store, and they may be large
+        if not start:
+            return store.outcome(id_)
+        return await _drive(store, id_, settings, audience, boxes, None, script if mode == "program" else None)
+
+
+async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options: dict[str, Any]) -> Outcome:
+    audience = _audience(options)
+    with Store(load_settings(**{name: options.get(name) for name in _PLACES}).store) as store:
+        id_ = store.find(run).id
+        settings = from_stored(store.document(id_, "settings"), options)
+        with closing(Boxes(settings)) as boxes:
+            return await _drive(store, id_, settings, audience, boxes, decision)
+
+
+async def _drive(store: Store, run: str, settings: Settings, *parts: Any) -> Outcome:
+    from metaflow.engine.session import Session
+
+    return await Session(store, run, settings, *parts).drive()
+
+
+def _audience(options: dict[str, Any]) -> Audience:
+    return Audience(options.pop("on_event", None), options.pop("approve", None), options.pop("stream", "none"))

@@ -1,0 +1,89 @@
+"""One agent call, heard as it happens."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from contextlib import aclosing
+from typing import Any, Self
+
+from metaflow import events
+from metaflow.events import Event
+
+
+class Stream:
+    """The call starts when it is first read. Leaving a loop or the `async with` block early cancels it.
+
+    Awaiting the stream gives its Generation. An error is raised after the last event.
+    """
+
+    def __init__(self, start: Callable[[Callable[[Event], object]], Awaitable[Any]]) -> None:
+        self._start = start
+        self._events: list[Event] = []
+        self._news = asyncio.Event()
+        self._task: asyncio.Future[Any] | None = None
+        self._readers = 0
+
+    @property
+    def full_stream(self) -> AsyncIterator[Event]:
+        """Every event from the first, those of delegates at any depth included."""
+        return self._read()
+
+    @property
+    def text_stream(self) -> AsyncIterator[str]:
+        """The agent's own text. If it has to start its answer over, an empty line comes first."""
+        return self._text()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._started().__await__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.gather(self._task, return_exceptions=True)
+
+    def _started(self) -> asyncio.Future[Any]:
+        if self._task is None:
+            self._task = asyncio.ensure_future(self._start(self._hear))
+            self._task.add_done_callback(lambda _: self._news.set())
+        return self._task
+
+    def _hear(self, event: Event) -> None:
+        self._events.append(event)
+        self._news.set()
+
+    async def _read(self) -> Any:
+        task, at = self._started(), 0
+        self._readers += 1
+        try:
+            while at < len(self._events) or not task.done():
+                if at < len(self._events):
+                    at += 1
+                    yield self._events[at - 1]
+                else:
+                    self._news.clear()
+                    await self._news.wait()
+            if not task.cancelled():
+                task.result()
+        finally:
+            self._readers -= 1
+            finished = self._events and isinstance(self._events[-1], events.Finish)
+            if not self._readers and not finished:
+                await self.aclose()
+
+    async def _text(self) -> AsyncIterator[str]:
+        root, said, gap = None, False, ""
+        async with aclosing(self._read()) as heard:
+            async for event in heard:
+                match event:
+                    case events.StepStart() if root is None:
+                        root = event.step
+                    case events.StepRetry() if event.step == root and said:
+                        gap = "\n\n"
+                    case events.TextDelta() if event.step == root:
+                        yield gap + event.text
+                        said, gap = True, ""

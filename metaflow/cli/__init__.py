@@ -1,0 +1,54 @@
+"""The command line. Commands only parse, call the library and render; what they need loads when they run."""
+
+import gc
+import io
+import os
+import sys
+
+import click
+
+from metaflow.cli import checking, doctor, history, running, threads
+from metaflow.cli.terminal import fail
+from metaflow.errors import MetaflowError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="metaflow-agents", prog_name="metaflow")
+def cli() -> None:
+    """Give a goal. A model writes a workflow script, you approve it, and a sandbox runs it.
+
+    \b
+      metaflow run "Label each ticket" -i tickets=@tickets.csv -o labelled.csv
+    """
+
+
+for _module in (running, checking, history, threads, doctor):
+    for _command in vars(_module).values():
+        if isinstance(_command, click.Command):
+            cli.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # what goes to a file or a pipe is UTF-8, whatever the locale
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    try:
+        code = _run()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    gc.freeze()  # collecting everything on the way out takes longer than many runs do
+    sys.exit(code)
+
+
+def _run() -> int:
+    try:
+        return int(cli.main(prog_name="metaflow", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except MetaflowError as error:
+        return fail(error, as_json="--json" in sys.argv)
+    except (KeyboardInterrupt, click.Abort):
+        return 130

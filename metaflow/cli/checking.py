@@ -1,0 +1,38 @@
+"""`metaflow check`."""
+
+from typing import Any
+
+import click
+
+import metaflow
+from metaflow.cli import options
+from metaflow.cli.terminal import counted, put, put_json, say
+from metaflow.display import escaped
+
+
+@click.command(short_help="Rehearse a script against invented answers.")
+@click.argument("script", metavar="SCRIPT_OR_NAME")
+@options.flag("--graph", help="Print the step graph as Mermaid.")
+@options.group(options.goal, options.models, options.inputs, options.as_json)
+@options.group(options.limits, options.grants, options.memory, options.places)
+def check(script: str, graph: bool, as_json: bool, **given: Any) -> int:
+    """Rehearse a script: its slips, steps, calls and cost. No model is needed. Exits 1 on an error."""
+    from metaflow.cli.signals import until_signal
+
+    report = until_signal(metaflow.check(script, **options.for_library(given)))
+    mermaid = report.graph.mermaid() if graph and report.graph else None
+    if as_json:
+        facts = report.to_json() | {"workflows": list(report.workflows)} | ({"mermaid": mermaid} if graph else {})
+        put_json({"ok": report.ok, "calls": report.estimate and report.estimate.calls} | facts)
+        return int(not report.ok)
+    if mermaid:
+        put(mermaid)
+    for finding in report.findings:
+        (say if graph else put)(f"{finding.severity}: {escaped(str(finding))}")
+    if report.ok and not graph:
+        from metaflow.cli.screens import show_report
+
+        show_report(report.to_json() | {"findings": []})
+    errors = len(report.errors)
+    say(f"{counted(errors, 'error')}, {counted(len(report.findings) - errors, 'warning')}.")
+    return int(not report.ok)

@@ -1,0 +1,73 @@
+"""What the person is told when a run ends: how it went, what it cost, and what to do next."""
+
+from metaflow.cli.terminal import counted, duration, one_line, spending
+from metaflow.outcome import Outcome, Request
+
+EXITS = {
+    "succeeded": 0,
+    "queued": 0,
+    "running": 0,
+    "failed": 1,
+    "waiting": 3,
+    "limited": 4,
+    "partial": 5,
+    "fallback": 5,
+    "declined": 6,
+    "interrupted": 130,
+}
+MOST_LISTED = 10
+
+
+def describe(outcome: Outcome, seconds: float, flags: str = "") -> str:
+    """`flags` are what the suggested commands need to find the run."""
+    repairs = f" after {counted(outcome.repairs, 'repair')}" if outcome.repairs else ""
+    totals = f"Run {outcome.run}: {outcome.status}{repairs}. {spending(outcome.usage.to_json())}, {duration(seconds)}."
+    return "\n".join([*problems(outcome), totals, *next_steps(outcome, flags)])
+
+
+def problems(outcome: Outcome) -> list[str]:
+    lines = [
+        f"{'Made up for' if each.dismissed else 'Failed'}: {one_line(each.step, 60)}: {one_line(each.error, 300)}"
+        for each in sorted(outcome.failures, key=lambda each: each.dismissed)[:MOST_LISTED]
+    ]
+    if len(outcome.failures) > MOST_LISTED:
+        lines.append(f"… and {len(outcome.failures) - MOST_LISTED:,} more, which `show --json` lists.")
+    if outcome.status == "fallback":
+        lines.append(f"This is the FALLBACK's result, not the planned script's. That failed: {outcome.error}")
+    elif outcome.status == "partial":
+        lines.append("The result is PARTIAL: the script went on without the failed steps.")
+    elif outcome.error:
+        lines.append(f"Error: {outcome.error}" if outcome.status == "failed" else outcome.error)
+    return lines
+
+
+def next_steps(outcome: Outcome, flags: str) -> list[str]:
+    run = outcome.run + flags
+    if outcome.waiting:
+        several = len(outcome.waiting) > 1
+        shown = outcome.waiting[:MOST_LISTED]
+        lines = [_commands(each, f"{run} --request {each.id}" if several else run) for each in shown]
+        more = len(outcome.waiting) - len(shown)
+        return lines + [f"… and {more:,} more: metaflow show {run}"] * bool(more)
+    if outcome.status == "limited":
+        return [f"It can be resumed with a higher limit: metaflow resume {run} {_limit(outcome.error or '')}"]
+    if outcome.resumable:
+        return [f"It can be resumed, and finished calls are kept: metaflow resume {run}"]
+    if outcome.status == "failed":
+        keep = f" A new run with --reuse {outcome.run} keeps its answers." if outcome.usage.calls else ""
+        return [f"It cannot be resumed.{keep}"]
+    if outcome.status == "partial":
+        return [f"To ask only the failed steps again, repeat the command with --reuse {outcome.run}"]
+    return []
+
+
+def _commands(request: Request, run: str) -> str:
+    if request.kind == "question":
+        return f"{one_line(request.question)}\n  metaflow answer {run} {'yes|no' if request.yes_or_no else 'VALUE'}"
+    known = f"\n  metaflow answer {run} RESULT" if request.kind == "unknown-outcome" else ""
+    return f"{one_line(request.question)}\n  metaflow approve {run}\n  metaflow reject {run}{known}"
+
+
+def _limit(error: str) -> str:
+    flags = ("--max-calls", "--max-total-tokens", "--max-cost", "--timeout")
+    return " or ".join(f"{flag} N" for flag in [each for each in flags if each in error] or flags[1:3])

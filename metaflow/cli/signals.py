@@ -1,0 +1,43 @@
+"""Ctrl-C and SIGTERM cancel the work, which then records where it stopped. A second one ends the process."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Awaitable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.exit_code = 128 + number
+
+
+def until_signal(work: Awaitable[T]) -> T:
+    caught: list[int] = []
+
+    async def main() -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+
+        def handle(number: int, _: object) -> None:
+            if caught:
+                os._exit(128 + number)
+            caught.append(number)
+            loop.call_soon_threadsafe(task.cancel)
+
+        # nohup ignores SIGHUP, and that must stay so.
+        heard = [each for each in _SIGNALS if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
+        before = {each: signal.signal(each, handle) for each in heard}
+        try:
+            return await task
+        finally:
+            for each, handler in before.items():
+                signal.signal(each, handler)
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise Interrupted(caught[0] if caught else signal.SIGINT) from None

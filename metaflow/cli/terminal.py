@@ -1,0 +1,67 @@
+"""Plain output. Results go to stdout and everything else to stderr; a terminal is never sent a control character."""
+
+import json
+import sys
+from contextlib import suppress
+from typing import Any
+
+from metaflow.display import escaped
+from metaflow.errors import MetaflowError, StoreError, UsageError
+from metaflow.outcome import Json, Outcome
+
+
+def say(text: str = "") -> None:
+    with suppress(OSError):  # the run goes on if nobody listens any more
+        print(escaped(text), file=sys.stderr, flush=True)
+
+
+def put(text: str) -> None:
+    """A file or a pipe gets the text exactly."""
+    text = escaped(text) if sys.stdout.isatty() else text
+    print(text, end="" if text.endswith("\n") else "\n", flush=True)
+
+
+def put_json(data: Any, *, indent: int | None = 2) -> None:
+    text = json.dumps(data, ensure_ascii=False, indent=indent, default=str)
+    print(text if escaped(text) == text else json.dumps(data, indent=indent, default=str), flush=True)
+
+
+def fail(error: MetaflowError, *, as_json: bool) -> int:
+    say(f"Error: {error}")
+    if as_json:
+        put_json(Outcome("", "failed", error=str(error)).to_json() | {"run": None})
+    return 2 if isinstance(error, UsageError | StoreError) else 1
+
+
+def one_line(text: object, width: int = 200) -> str:
+    line = escaped(" ".join(str(text)[: width * 4].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}" if cost >= 0.0001 else "under $0.0001"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def spending(usage: Json) -> str:
+    calls = counted(usage["calls"], "call") + (f" ({usage['reused']:,} more reused)" if usage["reused"] else "")
+    tokens = counted(usage["input_tokens"] + usage["output_tokens"], "token")
+    return f"{calls}, {tokens}{' (estimated)' if usage['estimated'] else ''}, {dollars(usage['cost'])}"
+
+
+def table(rows: list[list[str]]) -> str:
+    """The last column is left as long as it is."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

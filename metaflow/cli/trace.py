@@ -1,0 +1,48 @@
+"""`--trace`: the nested calls, with exactly what each agent saw and said. A turn is printed whole, once it is over."""
+
+import json
+from collections.abc import Callable
+from textwrap import indent
+from typing import Any
+
+from metaflow import events
+from metaflow.outcome import Json
+
+
+class Trace:
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._paths: dict[str | None, list[str]] = {}
+
+    def hear(self, event: events.Event) -> None:
+        match event:
+            case events.StepStart():
+                self._paths[event.step] = [*self._paths.get(event.parent, ()), event.name or event.kind]
+            case events.StepFinish():
+                self._paths.pop(event.step, None)
+            case events.ModelCall():
+                about = f"{event.model}, reused" if event.usage.reused else event.model
+                self._block(event.step, about, turn(event.messages, event.answer))
+            case events.ToolCall():
+                self._block(event.step, f"calls {event.name}", _said("arguments", event.arguments))
+            case events.ToolResult():
+                said = _said("error", event.error) if event.error else _said("result", event.result)
+                self._block(event.step, f"from {event.name}", said)
+
+    def _block(self, step: str, about: str, body: str) -> None:
+        path = self._paths.get(step, [step])
+        text = f"┌ {' › '.join(path)} ({about})\n{indent(body, '│ ', lambda _: True)}"
+        self._write(indent(text, "  " * (len(path) - 1)))
+
+
+def turn(messages: list[Json], answer: Json) -> str:
+    lines = [_said(each["role"], each.get("content") or each.get("tool_calls")) for each in messages]
+    lines.append(_said("reply", answer.get("tool_calls") or answer.get("text", "")))
+    if problem := answer.get("problem"):
+        lines.append(_said("refused", problem["message"]))
+    return "\n".join(lines)
+
+
+def _said(who: str, what: Any) -> str:
+    text = what if isinstance(what, str) else json.dumps(what, ensure_ascii=False)
+    return f"{who}: {indent(text, '  ').lstrip(' ')}"

@@ -62,7 +62,7 @@ class Chat:
 
     def event(self, chunk: Json) -> None:
         turn = self._turn
-        turn.usage = chunk.get("usage") or chunk.get("x_groq", {}).get("usage") or turn.usage
+        turn.usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or turn.usage
         for choice in (chunk.get("choices") or ())[:1]:
             turn.finish_reason = choice.get("finish_reason") or turn.finish_reason
             turn.error = choice.get("error") or turn.error

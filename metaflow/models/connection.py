@@ -1,9 +1,11 @@
 """One provider's HTTP client: the openai SDK's raw `post` over aiohttp. Importing this loads the SDK."""
 
+import asyncio
 import base64
 import json
 import ssl
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -12,13 +14,14 @@ import httpx2
 import openai
 
 from metaflow.display import escaped
-from metaflow.models.endpoints import Address, shown_url
+from metaflow.models.endpoints import Address
 from metaflow.models.failures import Failure, diagnose, one_line
 from metaflow.models.pacing import Gate
+from metaflow.models.sse import EventStream
 from metaflow.models.text import scrubbed
 from metaflow.models.types import Json
 
-_CONNECT_TIMEOUT = 10.0
+_CONNECT_TIMEOUT, _LINGER = 10.0, 0.5
 _BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -119,7 +122,7 @@ class Connection:
     def _refused(self, response: httpx2.Response) -> Failure:
         headers: Mapping[str, str] = response.headers
         if 300 <= response.status_code < 400:
-            target = shown_url(headers.get("location", "nowhere"))
+            target = headers.get("location", "nowhere").partition("?")[0]
             return Failure("address", f"it redirects to {target}, and redirects are not followed")
         return diagnose(response.status_code, response.text, headers, quota_passes=self._quota_passes)
 
@@ -134,32 +137,20 @@ class Connection:
         return value
 
     async def _read_events(self, response: httpx2.Response, on_event: Callable[[Any], None]) -> Any:
-        """Servers label streams wrongly, and some answer a request for one with a whole body, so the lines decide."""
-        other: list[bytes] = []
-        data: list[bytes] = []
-        rest, streamed = b"", False
-
-        def take(line: bytes) -> None:
-            nonlocal streamed
-            if line.startswith((b"data:", b"error:")):
-                streamed = True
-                field, _, value = line.partition(b":")
-                data.append(value if field == b"data" else b'{"error":%s}' % value)
-            elif not streamed:
-                other.append(line)
-            elif data and not line.strip():
-                event = b"\n".join(data).strip()
-                data.clear()
-                if event and event != b"[DONE]":
-                    on_event(self._decoded(event))
-
-        async for piece in response.aiter_bytes():
-            *lines, rest = (rest + piece).split(b"\n")
-            for line in lines:
-                take(line)
-        take(rest)
-        take(b"")
-        return None if streamed else self._decoded(b"\n".join(other))
+        stream, pieces = EventStream(), response.aiter_bytes()
+        async for piece in pieces:
+            for event in stream.feed(piece):
+                on_event(self._decoded(event))
+            if stream.done:
+                # Reading to the end keeps the connection. The reply is whole, so a server that lingers is left.
+                with suppress(*_BROKEN):
+                    async with asyncio.timeout(_LINGER):
+                        async for _ in pieces:
+                            pass
+                return None
+        for event in stream.feed(b"\n\n"):
+            on_event(self._decoded(event))
+        return None if stream.begun else self._decoded(stream.body())
 
 
 def _broken(error: BaseException) -> Failure:

@@ -1,13 +1,17 @@
 """Where a provider is, and what may be sent there. A key or a header goes to its own provider alone."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from metaflow.errors import UsageError
 from metaflow.settings import providers
 from metaflow.settings.providers import EMBEDDED, Provider, Quirk
 from metaflow.settings.schema import Settings
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code|auth", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,8 @@ class Address:
     def secrets(self) -> list[str]:
         parts = urlsplit(self.url)
         private = [value for name, value in self.headers.items() if not name.startswith("OpenAI-")]
-        return [each for each in (self.key, parts.password, *private) if each]
+        private += [value for name, value in parse_qsl(parts.query) if _SECRET_PARAMETER.search(name)]
+        return [each for each in (self.key, parts.password, unquote(parts.password or ""), *private) if each]
 
 
 def shown_url(url: str) -> str:
@@ -82,7 +87,9 @@ def _url(provider: Provider, settings: Settings) -> str:
             raise UsageError(f"{provider.name} needs its URL: set {provider.url_variable}")
         return provider.url
     if provider.name == "ollama" and "://" not in given:  # Ollama's own convention: HOST or HOST:PORT
-        given = f"http://{given}" if ":" in given else f"http://{given}:{own.port}"
+        host, slash, path = given.partition("/")
+        port = "" if re.search(r":[^\]]*$", host) else f":{own.port}"
+        given = f"http://{own.hostname if host.startswith(':') else ''}{host}{port}{slash}{path}"
     parts = _checked(given, provider.url_variable or "")
     # The vendors' own clients take these variables with no path.
     return given if parts.path.strip("/") else parts._replace(path=own.path).geturl()
@@ -112,6 +119,8 @@ def _headers(name: str, settings: Settings) -> dict[str, str]:
     headers = {header: _usable(variable(settings, source), source) for header, source in sources.items()}
     if name == "openai":
         for line in variable(settings, "OPENAI_CUSTOM_HEADERS").splitlines():
-            header, _, value = line.partition(":")
+            header, colon, value = line.partition(":")
+            if line.strip() and not (colon and _HEADER_NAME.fullmatch(header.strip())):
+                raise UsageError("OPENAI_CUSTOM_HEADERS holds a line that is no header: write each as NAME: VALUE")
             headers[header.strip()] = _usable(value.strip(), "OPENAI_CUSTOM_HEADERS")
     return {header: value for header, value in headers.items() if value}

@@ -47,8 +47,10 @@ def values_in(text: str) -> list[Any]:
     spans, answer_start = _spans(text)
     answer = text[answer_start:]
     found = []
+    # A fence inside one of the value's strings does not end the block.
+    blocks = [each for each in _FENCE.findall(answer) if not _cuts(each.strip(), spans)]
     # A model that corrects itself does so last.
-    for piece in [answer, *reversed(_FENCE.findall(answer)), *reversed(spans)]:
+    for piece in [answer, *reversed(blocks), *reversed(spans)]:
         try:
             found.append(parse(piece))
         except ValueError as error:
@@ -57,6 +59,10 @@ def values_in(text: str) -> list[Any]:
     if not found:
         raise ValueError(reason)
     return found
+
+
+def _cuts(block: str, spans: list[str]) -> bool:
+    return any(span.startswith(block) and span[len(block) :].lstrip().startswith("```") for span in spans)
 
 
 def _spans(text: str) -> tuple[list[str], int]:

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 Kind = Literal[
@@ -25,10 +26,14 @@ _MODEL = re.compile(
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|(prompt|input) is too long|request too large"
     r"|input token count.*exceeds|range of input length|reduce the length of the messages|string_above_max_length"
-    r"|(exceed|overflow|greater than|longer than).{0,40}context|context (length|window|size).{0,30}exceed"
+    r"|(exceed|overflow|greater than|longer than).{0,40}context(?! deadline| cancel)"
+    r"|context (length|window|size).{0,30}exceed"
 )
 _REFUSAL = re.compile(r"content_filter|content_policy|content management policy|data_?inspection_?failed|was flagged")
-_WAIT = re.compile(r'(?:"retrydelay":\s*"|(?:try again|retry) in )(?:(\d+)h)?(?:(\d+)m(?!s))?(?:(\d+(?:\.\d+)?)(m?)s)?')
+_WAIT = re.compile(
+    r'(?:"retrydelay":\s*"|(?:try again|retry) (?:in|after) )'
+    r"(?:(\d{1,9})h)?(?:(\d{1,9})m(?!s))?(?:(\d+(?:\.\d+)?) ?(m?)s)?"
+)
 
 
 class Failure(Exception):
@@ -55,7 +60,8 @@ def diagnose(status: int, body: str, headers: Mapping[str, str], *, quota_passes
     if status < 300:
         status = _status_within(error, words)
     wait = _wait_in(headers, body)
-    billed = words.replace("insufficient_quota", "") if quota_passes else words
+    billed = f"{words} {error.get('details') or ''}"  # where Anthropic names a spend cap
+    billed = billed.replace("insufficient_quota", "") if quota_passes else billed
     if _BILLING_CODES.search(billed) or _BILLING.search(words) or (status == 402 and wait is None):
         kind: Kind = "billing"
     else:
@@ -132,9 +138,10 @@ def _wait_in(headers: Mapping[str, str], body: str) -> float | None:
         from email.utils import mktime_tz, parsedate_tz
 
         # The server's clock is the one that its date is meant by.
-        if until := parsedate_tz(value):
-            now = parsedate_tz(headers.get("date", ""))
-            return max(0.0, mktime_tz(until) - (mktime_tz(now) if now else time.time()))
+        with suppress(ValueError, OverflowError):
+            if until := parsedate_tz(value):
+                now = parsedate_tz(headers.get("date", ""))
+                return max(0.0, mktime_tz(until) - (mktime_tz(now) if now else time.time()))
     for hours, minutes, seconds, milli in _WAIT.findall(body[:20_000].lower()):
         if hours or minutes or seconds:
             return 3600 * int(hours or 0) + 60 * int(minutes or 0) + float(seconds or 0) / (1000 if milli else 1)

@@ -41,7 +41,7 @@ class RemoteModel(Model):
         """More of them, for a schema that the server refused though it takes others."""
         self.cap: int | None = None
         """The most that the model can write, once it has said so."""
-        self._tariff = Tariff(name, connection.address, settings.prices)
+        self.tariff = Tariff(name, connection.address, settings.prices)
         self._ollama = self.provider.name == "ollama" or ":11434" in connection.address.shown
         self._told: set[str] = set()
 
@@ -64,10 +64,10 @@ class RemoteModel(Model):
         return self._ended(last, patience.tries, call)
 
     def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
-        return self._tariff.cost(input_tokens, output_tokens, cached_tokens)
+        return self.tariff.cost(input_tokens, output_tokens, cached_tokens)
 
     def context_window(self) -> int | None:
-        return self._tariff.context_window()
+        return self.tariff.context_window()
 
     async def aclose(self) -> None:
         await self.connection.aclose()
@@ -208,7 +208,7 @@ class _Call:
             return self._reply(Turn({"content": failure.written}, "stop", None), frame)
         turn = turn or api.streamed()
         if turn.usage or turn.message.get("content"):
-            usage = replace(usage_of(turn.usage, self._request, turn.message, model.cost), calls=0)
+            usage = replace(usage_of(turn.usage, self._request, turn.message, model.tariff), calls=0)
             self.wasted = self.wasted + usage if self.wasted else usage
         raise failure
 
@@ -216,7 +216,7 @@ class _Call:
         message, request = turn.message, self._request
         text = without_reasoning(scrubbed(message.get("content") or ""))
         finish = _FINISH.get(str(turn.finish_reason).lower(), "stop")
-        reply = Reply(text, finish, usage_of(turn.usage, request, message, self._model.cost))
+        reply = Reply(text, finish, usage_of(turn.usage, request, message, self._model.tariff))
         if refusal := message.get("refusal"):
             reply.error = ("refusal", self._model.connection.safe(str(refusal)))
         elif message.get("tool_calls") and finish == "stop":

@@ -1,12 +1,14 @@
 """Token counts: as a server reports them, or estimated where it reports none."""
 
 import json
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metaflow.models.types import Json, Request
 from metaflow.usage import Usage
 from metaflow_sandbox.language.text import count_tokens
+
+if TYPE_CHECKING:
+    from metaflow.models.prices import Tariff
 
 _PER_MESSAGE = 4
 
@@ -19,13 +21,17 @@ def estimate_input(request: Request) -> int:
     return sum(map(count_tokens, texts)) + _PER_MESSAGE * len(request.messages)
 
 
-def usage_of(reported: Any, request: Request, message: Json, cost: Callable[[int, int, int], float | None]) -> Usage:
-    """One call's usage, from either API's `usage` object. A count of zero is a server's way of not counting."""
+def usage_of(reported: Any, request: Request, message: Json, tariff: "Tariff | None" = None) -> Usage:
+    """One call's usage, from either API's `usage` object. With no tariff, it is free.
+
+    A count of zero is a server's way of not counting.
+    """
     usage = reported if isinstance(reported, dict) else {}
     read = _count(usage.get("prompt_tokens") or usage.get("input_tokens"))
     written = _count(usage.get("completion_tokens") or usage.get("output_tokens"))
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    cached = _count(details.get("cached_tokens") if isinstance(details, dict) else usage.get("prompt_cache_hit_tokens"))
+    details = details if isinstance(details, dict) else {}
+    cached = _count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
     if read:  # Gemini bills thinking as output, and counts it in the total alone
         written = max(written, _count(usage.get("total_tokens")) - read)
     estimated = not read
@@ -36,7 +42,8 @@ def usage_of(reported: Any, request: Request, message: Json, cost: Callable[[int
         estimated = estimated or written > 0
     read = read or estimate_input(request)
     cached = min(cached, read)
-    return Usage(1, 0, read, written, cached, cost(read, written, cached), estimated)
+    stored = min(_count(details.get("cache_write_tokens")), read - cached)
+    return Usage(1, 0, read, written, cached, tariff.cost(read, written, cached, stored) if tariff else 0.0, estimated)
 
 
 def _count(value: Any) -> int:

@@ -134,7 +134,7 @@ FAULTS = {
 
 
 class Received(dict):
-    """A request's body, which also has `.path`, `.headers` (lower-case names), `.raw` and `.time` (monotonic)."""
+    """A request's body, with `.path`, `.headers` (lower-case names), `.raw`, `.time` and the client's `.port`."""
 
 
 class Server:
@@ -253,7 +253,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw := self.rfile.read(size)) < size:
             raise ConnectionResetError
         body = Received(json.loads(raw.decode()))
-        body.path, body.raw, body.time = self.path, raw, time.monotonic()
+        body.path, body.raw, body.time, body.port = self.path, raw, time.monotonic(), self.client_address[1]
         body.headers = {name.lower(): value for name, value in self.headers.items()}
         with self.server.owner._answering(body) as answer:
             if isinstance(answer, Hangup):

@@ -66,7 +66,7 @@ class EmbeddedModel(Model):
             async with self._batch:
                 text, end = await self._generate(await self._ready(), request, frame, deltas)
             if end.get("finish") in ("stop", "length"):
-                usage = usage_of(end["usage"], request, {"content": text}, self.cost)
+                usage = usage_of(end["usage"], request, {"content": text})
                 reply = Reply(without_reasoning(text), end["finish"], usage)
                 reply = decided(reply, request) if frame.decision else reply
                 if deltas:
@@ -77,7 +77,7 @@ class EmbeddedModel(Model):
                 deltas.void(reason)
             if "Prompt sequence length is greater" in reason:
                 detail = f"its context holds {self._context:,} tokens" if self._context else reason
-                return Reply("", "error", usage_of(None, request, {}, self.cost), error=("overflow", detail))
+                return Reply("", "error", usage_of(None, request, {}), error=("overflow", detail))
             if "system role" in reason.lower():
                 self._quirks |= {Quirk.NO_SYSTEM}
         raise GaveUp(f"{self.name} failed ({reason}): try again, or use another model")

@@ -1,0 +1,41 @@
+import pytest
+
+from metaflow.models import Models, pacing, retries
+from metaflow.settings.providers import PROVIDERS
+from metaflow.settings.schema import Settings
+from tests.models.helpers import KEY, Link
+from tests.models.server import Server
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    """Only our own back-off shrinks. A wait that a server asks for is kept."""
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(retries, "LONGEST_WAIT", 0.01)
+    monkeypatch.setattr(pacing, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(pacing, "LONGEST_PAUSE", 0.01)
+
+
+@pytest.fixture
+def server():
+    with Server() as started:
+        yield started
+
+
+@pytest.fixture
+async def link(server):
+    """Gives a model that `script` answers for. Every preset points at the loopback server."""
+    opened = []
+
+    def make(script="ok", model="openai/any", *, env=None, **settings):
+        server.script = script
+        variables = {each.url_variable: server.url for each in PROVIDERS}
+        variables |= {each.key_variable: f"{KEY}-{each.name}" for each in PROVIDERS if each.key_variable}
+        notes = []
+        models = Models(Settings(model=model, env=variables | (env or {}), **settings), lambda text: notes.append(text))
+        opened.append(models)
+        return Link(models.get("medium"), notes)
+
+    yield make
+    for models in opened:
+        await models.aclose()

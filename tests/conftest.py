@@ -17,3 +17,15 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("METAFLOW_STORE", str(tmp_path / "store" / "runs.db"))
     monkeypatch.setenv("METAFLOW_CONFIG_DIR", str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted model on loopback, which every run of the test uses. Set its `script`."""
+    from tests.models.server import Server
+
+    with Server() as running:
+        monkeypatch.setenv("OPENAI_BASE_URL", running.url)
+        monkeypatch.setenv("METAFLOW_MODEL", "openai/worker")
+        monkeypatch.setenv("METAFLOW_ARCHITECT", "openai/architect")
+        yield running

@@ -1,7 +1,7 @@
 """One agent call, heard as it happens."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator
 from contextlib import aclosing
 from typing import Any, Self
 
@@ -56,7 +56,7 @@ class Stream:
         self._events.append(event)
         self._news.set()
 
-    async def _read(self) -> Any:
+    async def _read(self) -> AsyncGenerator[Event, None]:
         task, at = self._started(), 0
         self._readers += 1
         try:

@@ -106,7 +106,7 @@ def for_library(given: dict[str, Any]) -> dict[str, Any]:
             raise metaflow.UsageError("--fallback and --no-fallback contradict each other. Leave one out.")
         options["fallback"] = False
     if "inputs" in options:
-        options["inputs"] = metaflow.load_inputs(options["inputs"], ".", sys.stdin and sys.stdin.buffer)
+        options["inputs"] = metaflow.load_inputs(options["inputs"], ".", sys.stdin.buffer if sys.stdin else None)
     if "schema" in options:
         from metaflow.data import read_json
 

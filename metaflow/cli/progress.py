@@ -52,9 +52,9 @@ class Progress:
 
     def _announce(self, event: events.Event) -> None:
         match event:
-            case events.Notice(text, None) | events.Print(text):
+            case events.Notice(progress=None) | events.Print():
                 self._notice = ""
-                self.write(text.removesuffix("\n"))
+                self.write(event.text.removesuffix("\n"))
             case events.Notice(text, float(part) | int(part)):
                 self._notice = f"{text} {part:.0%}" if part < 1 else ""
             case events.Phase(title):

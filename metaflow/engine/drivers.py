@@ -9,6 +9,7 @@ from metaflow.engine.attempt import Attempt
 from metaflow.engine.sandbox import Sandbox
 from metaflow.engine.scope import Job, Scope
 from metaflow.engine.steps import Steps
+from metaflow.errors import ScriptError
 from metaflow.outcome import Json
 from metaflow_sandbox.language.runtime import ITEM, PARENT, RUNTIME, Runtime
 
@@ -76,7 +77,7 @@ class Trusted(Runtime):
         super().__init__(width=run.width, models=run.models.names, inputs=run.inputs, request_context=context)
         self._scope = Scope(attempt, attempt.name, self._answer, None)
         self._scope.on_parked = lambda: attempt.halt(self._scope.waiting())
-        self._scope.ended.add_done_callback(lambda ended: ended.cancelled() or attempt.halt(ended.exception()))
+        self._scope.ended.add_done_callback(lambda ended: None if ended.cancelled() else attempt.halt(ended.exception()))
         self._scope.forget_order()
         self._ids = itertools.count(1)
         self._futures: dict[int, asyncio.Future[Json]] = {}
@@ -100,10 +101,10 @@ class Trusted(Runtime):
 
     async def perform(self, effect: Json, step: int | None) -> Json:
         id_ = next(self._ids)
-        future = self._futures[id_] = asyncio.get_running_loop().create_future()
+        self._futures[id_] = asyncio.get_running_loop().create_future()
         try:
             self._scope.take(id_, step, effect)
-            return await future
+            return await self._futures[id_]
         finally:
             del self._futures[id_]
             self._scope.withdraw(id_, abort=True)

@@ -30,10 +30,10 @@ def load_settings(
     for layer in _layers(here, config, env_file, options):
         merged.add(layer)
     merged.guard_keys()
-    files = {"config": config, "env_file": env_file}
     return Settings(
         **merged.values,
-        **{name: str(Path(path).absolute()) for name, path in files.items() if path},
+        config=config and str(Path(config).absolute()),
+        env_file=env_file and str(Path(env_file).absolute()),
         providers=merged.endpoints(),
         folder=str(here),
         env=merged.env,

@@ -158,7 +158,9 @@ def wrong_arguments(name: str, given: list[str], stage: Stage) -> str | None:
 def _signature(name: str) -> inspect.Signature | None:
     """None for a name that takes any keyword, or is not the language's own."""
     value = NAMES[name]
-    if not value.__module__.startswith("metaflow_sandbox") or (isinstance(value, type) and issubclass(value, Exception)):
+    if not value.__module__.startswith("metaflow_sandbox") or (
+        isinstance(value, type) and issubclass(value, Exception)
+    ):
         return None
     signature = inspect.signature(value)
     return None if any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()) else signature

@@ -31,9 +31,24 @@ class Script:
         for node in self.nodes:
             if name := bound_name(node):
                 self.bindings[name].append(node)
+        self._globals = {name for each in self.all(ast.Global) for name in each.names}
 
     def all(self, kind: type[N]) -> list[N]:
         return [node for node in self.nodes if isinstance(node, kind)]
+
+    def at(self, span: object, line: int | None) -> ast.AST:
+        """The node that a fault points to: by its span if that is known, or else the statement on its line."""
+        placed = [each for each in self.nodes if isinstance(each, ast.expr | ast.stmt)]
+        if isinstance(span, list) and len(span) == 4:
+            # Python moves the start of a method call that spans lines, so the end is what counts.
+            ending = [each for each in placed if [each.end_lineno, each.end_col_offset] == span[2:]]
+            exact = [each for each in ending if [each.lineno, each.col_offset] == span[:2]]
+            around = [each for each in ending if each.lineno < span[0]]
+            if found := exact or around:
+                return found[-1]
+        statements = [each for each in placed if isinstance(each, ast.stmt)]
+        around = [each for each in statements if each.lineno <= (line or 0) <= (each.end_lineno or 0)]
+        return around[-1] if around else self.tree
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -46,10 +61,10 @@ class Script:
 
     def visible(self, name: str, node: ast.AST) -> list[ast.AST]:
         """The bindings that `name` may refer to at `node`."""
-        around = set(self.ancestors(node))
         found = self.bindings.get(name, [])
-        if any(isinstance(each, ast.Global) and name in each.names for each in (self.nodes if found else ())):
+        if not found or name in self._globals:
             return found
+        around = set(self.ancestors(node))
         return [each for each in found if self._home(each) in around]
 
     def _home(self, binding: ast.AST) -> ast.AST:

@@ -1,0 +1,102 @@
+"""What a script's own text says about the replies and the input sizes that would send it another way."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from random import Random
+
+from metaflow.engine.rehearsal.flow import Flow, called
+from metaflow.engine.rehearsal.syntax import Script, argument, text_of, within
+from metaflow.models.invent.patterns import matching
+
+SEARCHES = frozenset(("search", "match", "fullmatch", "findall", "finditer"))
+_MOST = 12
+
+
+@dataclass(frozen=True)
+class OpenLoop:
+    line: int
+    lines: frozenset[int]
+    """Those that it runs, the functions that it calls included."""
+    waits: bool
+    """A reply decides when it ends."""
+
+
+class Cues:
+    def __init__(self, script: Script) -> None:
+        self.script, self.flow = script, Flow(script)
+        constants = script.all(ast.Constant)
+        self.literals = {each.value for each in constants if isinstance(each.value, str)}
+        tested = [each.value for each in self._tested()]
+        self.texts = [*dict.fromkeys([*(t for t in tested if isinstance(t, str) and t.strip()), *self._parsed()])]
+        self.texts = self.texts[:_MOST]
+        self.numbers = sorted({each for each in tested if isinstance(each, int | float) and abs(each) < 1e9})[:_MOST]
+        self.sizes = {size for size in map(self._whole, self._sizing()) if size > 1}
+        """Batch sizes and caps: a list that is longer takes another number of calls."""
+        self.loops = list(self._open_loops())
+
+    def _tested(self) -> Iterator[ast.Constant]:
+        """The constants that something from a reply is compared with."""
+        for node in self.script.nodes:
+            if isinstance(node, ast.Compare) or called(node) in ("startswith", "endswith"):
+                subject, parts = node, list(ast.walk(node))
+            elif isinstance(node, ast.Match):
+                subject, parts = node.subject, [each for case in node.cases for each in ast.walk(case.pattern)]
+            else:
+                continue
+            if self.flow.from_replies(subject, control=False):
+                keys = {each.slice for each in parts if isinstance(each, ast.Subscript)}
+                values = (self.script.definition(each) for each in parts if each not in keys)
+                yield from (each for each in values if isinstance(each, ast.Constant) and type(each.value) is not bool)
+
+    def _parsed(self) -> Iterator[str]:
+        """Replies that the script's own parsing takes, so that what follows it is rehearsed too."""
+        for call in self.script.all(ast.Call):
+            if not call.args:
+                continue
+            if called(call) in ("int", "float") and self.flow.from_replies(call, control=False):
+                yield "3"
+            pattern = text_of(self.script.definition(call.args[0]))
+            if (
+                pattern
+                and called(call) in SEARCHES | {"compile"}
+                and (text := matching(pattern, 1, 200, Random(0))).strip()
+            ):
+                yield text
+
+    def _sizing(self) -> Iterator[ast.AST | None]:
+        for node in self.script.nodes:
+            match node:
+                case ast.Call() if called(node) in ("batched", "sample", "islice"):
+                    yield argument(node, "n", 1) or argument(node, "k")
+                case ast.Call(args=[_, _, step]) if called(node) == "range":
+                    yield step
+                case ast.Subscript(value=value, slice=ast.Slice() as cut) if not self._is_a_cell(value):
+                    yield from (cut.lower, cut.upper, cut.step)
+                case ast.Compare(left=ast.Call(args=[value]) as left) if called(left) == "len":
+                    yield from () if self._is_a_cell(value) else node.comparators
+                case ast.Compare(left=ast.Name()) if not self.flow.from_replies(node, control=False):
+                    yield from node.comparators
+                case ast.BinOp(op=ast.Mod() | ast.FloorDiv()):
+                    yield node.right
+                case ast.Dict():
+                    pairs = zip(node.keys, node.values, strict=True)
+                    yield from (value for key, value in pairs if text_of(key) == "batch")
+
+    def _is_a_cell(self, node: ast.expr) -> bool:
+        """Such as row["text"], whose length says nothing about the number of rows."""
+        return isinstance(node, ast.Subscript) and bool(text_of(node.slice)) and self.script.given(node.value) is None
+
+    def _whole(self, node: ast.AST | None) -> int:
+        made = self.script.definition(node)
+        return made.value if isinstance(made, ast.Constant) and type(made.value) is int else 0
+
+    def _open_loops(self) -> Iterator[OpenLoop]:
+        for loop in self.script.nodes:
+            if isinstance(loop, ast.While) or (isinstance(loop, ast.For) and called(loop.iter) in ("count", "cycle")):
+                exits = [each for each in within(*loop.body) if isinstance(each, ast.Break | ast.Return | ast.Raise)]
+                tests = [test for each in exits for test in self.flow.guards(each)]
+                tests += [loop.test] if isinstance(loop, ast.While) else []
+                waits = self.flow.from_replies(*tests) or any(isinstance(each, ast.Try) for each in within(loop))
+                lines = frozenset(getattr(each, "lineno", 0) for each in self.flow.reached_from(loop))
+                yield OpenLoop(loop.lineno, lines, waits)

@@ -1,0 +1,42 @@
+"""Rehearses a script in a real sandbox."""
+
+import asyncio
+import json
+import textwrap
+from pathlib import Path
+
+from metaflow.engine import workflows
+from metaflow.engine.rehearsal import Stage, rehearse
+from metaflow.engine.sandbox import Sandbox
+
+ROOT = Path(__file__).parents[2]
+CASES = ROOT / "tests" / "cases"
+
+
+class Rehearser:
+    """Keeps one sandbox for many scripts, since starting it takes longer than a rehearsal."""
+
+    def __init__(self):
+        self._runner, self._box = asyncio.Runner(), None
+
+    def __call__(self, source, inputs=None, *, saved=None, **stage):
+        def find(name):
+            return textwrap.dedent(saved[name]) if name in (saved or {}) else workflows.find(name, ".").source
+
+        stage = Stage(inputs=inputs or {}, workflows=find, **stage)
+        return self._runner.run(self._rehearse(textwrap.dedent(source).lstrip("\n"), stage))
+
+    async def _rehearse(self, source, stage):
+        if self._box is None or not self._box.alive:
+            self._box = await Sandbox(cpu_limit=2).__aenter__()
+        return await rehearse(source, stage, self._box)
+
+    def file(self, path, **stage):
+        data = path.with_suffix(".json")
+        inputs = json.loads(data.read_text(encoding="utf-8")) if data.exists() else {}
+        return self(path.read_text(encoding="utf-8"), inputs, **stage)
+
+    def close(self):
+        if self._box is not None:
+            self._box.close()
+        self._runner.close()

@@ -28,21 +28,17 @@ _HOMES = {
 }
 
 
-class _Checker(Checker):
-    builtIns = set(_GIVEN)  # noqa: RUF012
-
-
 def flakes(script: Script) -> Iterator[Finding]:
     # Unless pyflakes sees where Literal comes from, it reads the strings in it as names.
     tree = ast.Module([*ast.parse("from typing import Literal").body, *script.tree.body], [])
     names = {(node.lineno, node.col_offset, node.id): node for node in script.all(ast.Name)}
-    messages: list[Any] = _Checker(tree, withDoctest=False).messages
+    messages: list[Any] = Checker(tree, withDoctest=False).messages
     for message in messages:
         kind = type(message).__name__
         if kind == "UndefinedName":
             node = names.get((message.lineno, message.col, message.message_args[0]))
             # pyflakes reads from top to bottom, so it also reports a name that a loop binds for its next turn.
-            if node and not script.visible(node.id, node) and _evaluated(script, node):
+            if node and node.id not in _GIVEN and not script.visible(node.id, node) and _evaluated(script, node):
                 yield Finding(node.lineno, "error", f"the name {node.id!r} is not defined: {_advice(script, node)}")
         elif kind == "UndefinedLocal":
             name = message.message_args[0]

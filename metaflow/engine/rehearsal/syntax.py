@@ -1,4 +1,4 @@
-"""A script's syntax tree, with the questions that every check asks of it. The host parses scripts and never runs them."""
+"""A script's syntax tree, with the questions that every check asks of it. The host parses, and never runs it."""
 
 import ast
 import warnings

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from metaflow.engine.rehearsal.flow import Flow
-from metaflow.engine.rehearsal.syntax import Function, choices, falls_through, quoted, text_of
+from metaflow.engine.rehearsal.flow import Flow, called
+from metaflow.engine.rehearsal.syntax import Function, argument, choices, falls_through, quoted, text_of
 from metaflow.engine.rehearsal.take import Take
 from metaflow.errors import ScriptError
 
@@ -17,6 +17,7 @@ _BY_MESSAGE = {
     ),
     r"'list' object has no attribute|list indices": "It is a list: loop over it, or take one item by its number",
     r"'coroutine' object": "Put `await` before the call that made it",
+    r"(list|dict|tuple|generator)('? object)? can't be": "To run several calls, write `await parallel(calls)`",
     r"can't be used in 'await'|can't be awaited": "Leave out this `await`",
     r"expected str instance": "Turn each item into text first, with str(item) or one of its fields",
     r"concatenate|unsupported operand|not supported between|multiply sequence|format code": (
@@ -41,8 +42,11 @@ def advice(fault: ScriptError, node: ast.AST, flow: Flow, take: Take) -> str:
         return f"{name!r} is not set on every path to this line: give it a value first, or add an `else` that sets it"
     if fault.kind == "KeyError" and isinstance(node, ast.Subscript):
         return _missing_key(str(fault.details.get("key")), node, flow, take)
+    if fault.kind == "KeyError" and called(node) in ("format", "substitute"):
+        key = fault.details.get("key")
+        return f"the template has a place for {key!r} and is given none: pass {key}=, or double braces that are text"
     if "Did you mean" in message or "never awaited" in message:
-        return message
+        return message.removeprefix("NotAwaited: ")
     more = _specific(fault, node, flow) or next((v for k, v in _BY_MESSAGE.items() if re.search(k, message)), None)
     return f"{message}. {more}" if more else message
 
@@ -53,6 +57,10 @@ def _specific(fault: ScriptError, node: ast.AST, flow: Flow) -> str | None:
             if isinstance(each, Function) and not isinstance(each, ast.Lambda) and falls_through(each.body):
                 return f"{each.name}() on line {each.lineno} can end without `return`: return a value on every path"
         return None if fault.kind == "NoResult" else "The value is None: sort() and append(), for example, give nothing"
+    loop = flow.script.parents.get(node)
+    over = loop.iter if isinstance(loop, ast.For | ast.comprehension) else None
+    if "values to unpack" in fault.message and isinstance(over, ast.Name):
+        return f"Write as many names as each item has values. For a dict's pairs, loop over `{over.id}.items()`"
     owner = re.search(r"'(\w+)' object", fault.message)
     fields = _fields(flow, owner[1]) if owner else []
     if not fields:
@@ -84,6 +92,8 @@ def _missing_key(key: str, node: ast.Subscript, flow: Flow, take: Take) -> str:
     if flow.from_replies(node.value, control=False):
         known += take.cast.took.keys
     known += [str(text_of(k)) for each in sources if isinstance(each, ast.Dict) for k in each.keys if text_of(k)]
+    if any(called(each) in ("sequence", "generate") for each in sources):
+        known += filter(None, (text_of(argument(each, "output_key")) for each in flow.script.all(ast.Call)))
     known = [each for each in dict.fromkeys(known) if each != key]
     return f"{problem}. {choices(key, known, 'keys')}" if known else f"{problem}: use a key that it has, or .get()"
 

@@ -91,12 +91,16 @@ class Cues:
         made = self.script.definition(node)
         return made.value if isinstance(made, ast.Constant) and type(made.value) is int else 0
 
+    def _has_no_end(self, loop: ast.For) -> bool:
+        grown = {each for each in self.flow.changes(loop.iter) if isinstance(each, ast.Call)} & {*ast.walk(loop)}
+        return called(loop.iter) in ("count", "cycle") or bool(grown)
+
     def _open_loops(self) -> Iterator[OpenLoop]:
         for loop in self.script.nodes:
-            if isinstance(loop, ast.While) or (isinstance(loop, ast.For) and called(loop.iter) in ("count", "cycle")):
+            if isinstance(loop, ast.While) or (isinstance(loop, ast.For) and self._has_no_end(loop)):
                 exits = [each for each in within(*loop.body) if isinstance(each, ast.Break | ast.Return | ast.Raise)]
                 tests = [test for each in exits for test in self.flow.guards(each)]
-                tests += [loop.test] if isinstance(loop, ast.While) else []
+                tests.append(loop.test if isinstance(loop, ast.While) else loop.iter)
                 waits = self.flow.from_replies(*tests) or any(isinstance(each, ast.Try) for each in within(loop))
                 lines = frozenset(getattr(each, "lineno", 0) for each in self.flow.reached_from(loop))
                 yield OpenLoop(loop.lineno, lines, waits)

@@ -1,10 +1,10 @@
 """A whole rehearsal: the static checks, then passes until the branches or the budget run out."""
 
-import ast
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from metaflow.engine.rehearsal import standins
 from metaflow.engine.rehearsal.casting import Style
 from metaflow.engine.rehearsal.cues import Cues
 from metaflow.engine.rehearsal.estimates import SAMPLE, Whole, estimate_of, scaled
@@ -13,21 +13,18 @@ from metaflow.engine.rehearsal.inspection import in_order, inspect, merged
 from metaflow.engine.rehearsal.report import Estimate, Report
 from metaflow.engine.rehearsal.sampling import Sampler
 from metaflow.engine.rehearsal.slips import endless_loops
-from metaflow.engine.rehearsal.stage import Stage
+from metaflow.engine.rehearsal.stage import Json, Stage
 from metaflow.engine.rehearsal.take import TOO_LONG, Take, Theatre, perform
 from metaflow.engine.rehearsal.trace import calls_in
 from metaflow.engine.rehearsal.verdicts import verdict
 from metaflow.engine.sandbox import Sandbox
-from metaflow.engine.shapes import script_schema
 from metaflow.errors import Finding
-from metaflow.models.invent import Choices, invent
 
 _BUDGET = 900
 """Requests in all, after which no further pass starts. Counted and not timed, so that a check is repeatable."""
 _TOKENS_A_REQUEST = 5000
 _SECONDS = 10
 """For a script that computes a lot between its requests."""
-_LEAST_PASSES = 2
 _SMALL_TABLE = 2000
 
 
@@ -45,24 +42,18 @@ async def direct(source: str, stage: Stage, box: Sandbox) -> Report:
         return await _Director(Theatre(stage, cues, box, stack)).report(report)
 
 
-class _Sparing(Choices):
-    def omit(self, path: str) -> bool:
-        return True
-
-
 class _Director:
     def __init__(self, theatre: Theatre) -> None:
         self._theatre, self._stage = theatre, theatre.stage
         self._sampler = Sampler(self._stage.inputs)
         self._takes: list[Take] = []
         self._findings: dict[int | None, Finding] = {}
-        self._guessed = False
-        """The inputs are invented too."""
+        self._wanted: list[Finding] = []
 
     async def report(self, static: Report) -> Report:
         await self._play()
         takes, whole = self._takes, None
-        if not self._findings and not self._guessed and static.ok:
+        if not self._findings and not self._theatre.guessed and static.ok:
             outcome = await scaled(self._theatre, self._sampler, max(takes, key=_weight))
             if isinstance(outcome, Whole):
                 whole = outcome
@@ -72,11 +63,11 @@ class _Director:
         if whole:
             estimate = estimate_of(takes, whole, cues[None], self._stage, sampled=bool(self._sampler.lengths))
         else:
-            estimate = Estimate(None, 0 if self._guessed else min(calls_in(each.trace) for each in takes))
+            estimate = Estimate(None, 0 if self._theatre.guessed else min(calls_in(each.trace) for each in takes))
         runs = {site: tally.runs for site, tally in whole.trace.items()} if whole and self._sampler.lengths else {}
         traces = [each.trace for each in takes]
         graph = graph_of(traces, runs, {text for each in cues.values() for text in each.literals})
-        findings = in_order(merged(static.findings, self._findings.values()))
+        findings = in_order(merged(static.findings, [*self._findings.values(), *self._wanted]))
         return replace(static, findings=findings, estimate=estimate, graph=graph)
 
     async def _play(self) -> None:
@@ -86,7 +77,10 @@ class _Director:
             self._takes.append(take)
             self._judge(take)
             work += take.effects + take.tokens // _TOKENS_A_REQUEST
-            spent = len(self._takes) >= _LEAST_PASSES and (work > _BUDGET or time.monotonic() > deadline)
+            # A second pass is owed to any choice, however long the first was.
+            spent = (len(self._takes) > 1 or not self._theatre.points.order) and (
+                work > _BUDGET or time.monotonic() > deadline
+            )
             if spent or not take.replies or not self._theatre.standing or (take.fault and take.fault.kind == TOO_LONG):
                 return
 
@@ -95,9 +89,8 @@ class _Director:
         take, sampler = await self._perform(style), self._sampler
         if take.fault is None or not self._theatre.standing:
             return take
-        if take.fault.kind == "InputError" and not (self._stage.inputs_known or take.inside) and take.input_schema:
-            inputs = invent(script_schema(take.input_schema), choices=_Sparing(0))
-            self._sampler, self._guessed = Sampler(inputs if isinstance(inputs, dict) else {}), True
+        if not self._stage.inputs_known and (inputs := self._stand_ins(take)) is not None:
+            self._sampler, self._theatre.guessed = Sampler(inputs), True
             return await self._perform(style)
         # A sample breaks a lookup from one table in another, so all but the longest are tried whole.
         longest = max(sampler.lengths, key=lambda path: sampler.lengths[path], default=None)
@@ -113,29 +106,33 @@ class _Director:
         rows = self._sampler.short_rows + sum(sizes.values())
         return await perform(self._theatre, style, self._sampler.sample(sizes), rows)
 
-    def _verdict(self, take: Take) -> Finding | None:
-        if (name := self._missing_input(take)) is not None:
-            message = f"the rehearsal stopped here, as it has no input {name!r}: give it with -i {name}=VALUE"
-            return Finding(take.fault and take.fault.line, "warning", message)
-        finding = verdict(take, self._theatre.cues, self._stage, sampled=bool(self._sampler.lengths))
-        if finding and take.fault and not self._stage.inputs_known:
-            cues = self._theatre.cues[None]
-            node = cues.script.at(take.fault.details.get("span"), finding.line)
-            certain = take.fault.kind in ("NameError", "NotAwaited", "Refused", "AttributeError")
-            if cues.flow.from_inputs(node) and not (certain and "NoneType" not in finding.message):
-                problem = take.fault.message.rstrip(". ")
-                return Finding(
-                    finding.line, "warning", f"{problem}. No inputs were given: give them with -i NAME=VALUE"
-                )
-        return finding
-
-    def _missing_input(self, take: Take) -> str | None:
-        if self._stage.inputs_known or take.fault is None or take.fault.kind != "KeyError" or take.inside:
+    def _stand_ins(self, take: Take) -> Json | None:
+        """For a pass that failed for want of inputs."""
+        fault, cues = take.fault, self._theatre.cues[None]
+        if fault is None or take.inside:
             return None
-        script = self._theatre.cues[None].script
-        node = script.at(take.fault.details.get("span"), take.fault.line)
-        read = isinstance(node, ast.Subscript) and script.given(node.value) == "inputs"
-        return str(take.fault.details.get("key")) if read else None
+        if fault.kind == "InputError" and take.input_schema:
+            return standins.from_schema(take.input_schema)
+        reads = standins.reads(cues)
+        if fault.kind != "KeyError" or fault.details.get("key") not in reads:
+            return None
+        for name, node in reads.items():
+            message = f"no input {name!r} was given, so the rehearsal made one up: give it with -i {name}=VALUE"
+            self._wanted.append(Finding(node.lineno, "warning", message))
+        return {name: standins.from_use(name, cues) for name in reads}
+
+    def _verdict(self, take: Take) -> Finding | None:
+        finding = verdict(take, self._theatre.cues, self._stage, sampled=bool(self._sampler.lengths))
+        if finding is None or take.fault is None or self._stage.inputs_known:
+            return finding
+        cues, fault = self._theatre.cues[None], take.fault
+        certain = (
+            fault.kind in ("NameError", "NotAwaited", "Refused") or fault.details.get("owner") in cues.script.bindings
+        )
+        if certain or not cues.flow.from_inputs(cues.script.at(fault.details.get("span"), finding.line)):
+            return finding
+        problem = f"{fault.message.rstrip('. ')}. No inputs were given, which may be why: give them with -i NAME=VALUE"
+        return Finding(finding.line, "warning", problem) if fault.message else finding
 
     def _judge(self, take: Take) -> None:
         """One finding for a line: the first, unless a later one is an error."""

@@ -28,11 +28,16 @@ _HOMES = {
 }
 
 
+class _Checker(Checker):
+    # At the top level pyflakes reports these and does not look inside them.
+    RETURN = AWAIT = Checker.handleChildren  # type: ignore[assignment]
+
+
 def flakes(script: Script) -> Iterator[Finding]:
     # Unless pyflakes sees where Literal comes from, it reads the strings in it as names.
     tree = ast.Module([*ast.parse("from typing import Literal").body, *script.tree.body], [])
     names = {(node.lineno, node.col_offset, node.id): node for node in script.all(ast.Name)}
-    messages: list[Any] = Checker(tree, withDoctest=False).messages
+    messages: list[Any] = _Checker(tree, withDoctest=False).messages
     for message in messages:
         kind = type(message).__name__
         if kind == "UndefinedName":

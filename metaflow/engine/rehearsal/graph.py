@@ -83,7 +83,7 @@ def _grouped(kind: str, nodes: list[Node]) -> Node:
 def _label(tally: Tally) -> str:
     names = tally.names
     if len(names) > 3:
-        stem = os.path.commonprefix(names).rstrip("0123456789")
+        stem = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071 (they are no paths)
         text = f"{stem}…" if stem else f"{names[0]}, …"
     else:
         text = ", ".join(names) or tally.prompt.strip().partition("\n")[0]

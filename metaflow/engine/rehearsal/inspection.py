@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from metaflow.engine.rehearsal import slips
 from metaflow.engine.rehearsal.calls import Calls
+from metaflow.engine.rehearsal.fields import wrong_columns, wrong_fields
 from metaflow.engine.rehearsal.flakes import flakes
 from metaflow.engine.rehearsal.report import Report
 from metaflow.engine.rehearsal.stage import Stage
@@ -42,6 +43,8 @@ async def inspect(source: str, stage: Stage, box: "Sandbox", *, lenient: bool = 
             calls = Calls(script, stage, lenient=lenient)
             found.tools |= calls.tools
             findings = merged(findings, [*calls.findings, *_slips(script, lenient=lenient)])
+            if name is None and not lenient:
+                findings = merged(findings, wrong_columns(script, stage.inputs))
             for called, line in calls.workflows:
                 try:
                     if called not in found.workflows:
@@ -72,7 +75,11 @@ def _slips(script: Script, *, lenient: bool) -> list[Finding]:
         found += [*slips.no_result(script), *flakes(script)]
     except RecursionError:  # an expression of hundreds of terms, which may still run
         return []
-    return found if lenient else [*found, *slips.unfilled_prompts(script)]
+    return (
+        found
+        if lenient
+        else [*found, *slips.unfilled_prompts(script), *slips.lost_results(script), *wrong_fields(script)]
+    )
 
 
 def seen_from(line: int | None, workflow: str, finding: Finding) -> Finding:

@@ -11,7 +11,7 @@ from metaflow.engine.handlers.nested import MAX_DEPTH
 from metaflow.engine.rehearsal.calls import ungranted
 from metaflow.engine.rehearsal.casting import Cast, Points, Style
 from metaflow.engine.rehearsal.cues import Cues, OpenLoop
-from metaflow.engine.rehearsal.stage import Json, Stage
+from metaflow.engine.rehearsal.stage import Json, Stage, Tool
 from metaflow.engine.rehearsal.trace import Site, Trace, Tracer
 from metaflow.engine.sandbox import Sandbox
 from metaflow.engine.shapes import check_effect, check_note, script_schema
@@ -29,12 +29,22 @@ _MOST_TOKENS = 100_000_000
 _TURNS, _WAITING_TURNS, _SHORT_TURNS = 2500, 150, 30
 
 
+@dataclass
+class _AnyTool:
+    """For a tool that invented inputs name."""
+
+    parameters: Json = field(default_factory=lambda: {"type": "object"})
+    returns: Json | None = None
+
+
 class Theatre:
     """What the passes of one rehearsal share. Each depth of workflow calls has a sandbox of its own."""
 
     def __init__(self, stage: Stage, cues: dict[str | None, Cues], box: Sandbox, stack: AsyncExitStack) -> None:
         self.stage, self.cues, self.points, self.now = stage, cues, Points(), time.time()
         self.endless: set[OpenLoop] = set()
+        self.guessed = False
+        """The inputs are invented too."""
         self._boxes, self._stack = [box], stack
 
     @property
@@ -162,8 +172,7 @@ class _Scene:
             case "model":
                 return self._reply(step, effect)
             case "tool":
-                self._require(effect["name"], step)
-                returns = json.dumps(self._stage.tools[effect["name"]].returns or {})
+                returns = json.dumps(self._tool(effect["name"], step).returns or {})
                 schema = script_schema(effect["schema"]) if "schema" in effect else compile_schema(returns)
                 return {"result": cast.value(schema, site, self._cues)}
             case "ask":
@@ -189,14 +198,14 @@ class _Scene:
         return answer | {"usage": {"calls": 1, "input_tokens": read, "output_tokens": written}}
 
     def _spec(self, tool: str | Json, step: int | None) -> Json:
-        if not isinstance(tool, str):
-            return tool
-        self._require(tool, step)
-        return {"name": tool, "parameters": self._stage.tools[tool].parameters}
+        return {"name": tool, "parameters": self._tool(tool, step).parameters} if isinstance(tool, str) else tool
 
-    def _require(self, tool: str, step: int | None) -> None:
-        if tool not in self._stage.tools:
-            raise ScriptError(ungranted(tool, self._stage), kind=UNGRANTED, line=self._line(step))
+    def _tool(self, name: str, step: int | None) -> Tool:
+        if name in self._stage.tools:
+            return self._stage.tools[name]
+        if self._theatre.guessed and name not in self._cues.literals:
+            return _AnyTool()
+        raise ScriptError(ungranted(name, self._stage), kind=UNGRANTED, line=self._line(step))
 
     async def _workflow(self, step: int | None, effect: Json) -> Any:
         name, line, inside = effect["name"], self._line(step), self._take.inside

@@ -18,9 +18,7 @@ _KEYED = frozenset(("dict", "setdefault", "defaultdict", "Counter", "fromkeys", 
 _WRONG_SHAPE = re.compile(r"is a required property|is not of type|Additional properties")
 _WRONG_FIELDS = re.compile(r"Field required|Extra inputs|Input should be a valid (list|dictionary|string)")
 _MISUSE = re.compile(r"format code|[Ff]ormat specifier|unknown model|has no field|Replacement index|usable JSON Schema")
-_BY_REPLY = (
-    "This depends on what a reply says, so real replies may pass. To be sure, ask for it with schema=, or check it"
-)
+_BY_REPLY = "This depends on what a reply says, so real ones may pass. To be sure, check it or require it with schema="
 _BY_SAMPLE = "The rehearsal used a sample of the inputs, so the whole of them may pass"
 
 
@@ -69,7 +67,10 @@ class _Case:
             return Finding(fault.line, "warning", f"{problem}: make sure that it does")
         message = fault.message.rstrip(". ")
         if self._certain():
-            return Finding(fault.line, "error", advice(fault, self.node, self.flow, self.take))
+            made = re.search(r"call on line (\d{1,9}) was never awaited", message)
+            return Finding(
+                int(made[1]) if made else fault.line, "error", advice(fault, self.node, self.flow, self.take)
+            )
         if not self._own():
             by_reply = self.take.replies and (not self.sampled or self.flow.from_replies(*self._operands()))
             message += f". {_BY_REPLY if by_reply else _BY_SAMPLE}"
@@ -147,12 +148,11 @@ class _Case:
         if self.sampled and any(self.flow.from_inputs(each) and not self._open(each) for each in guards):
             return not any(isinstance(each, ast.Compare) for guard in guards for each in ast.walk(guard))
         tried = [each for each in skipped if self.script.caught(each) and self._open(each)]
+        searches = any(isinstance(self.script.parents[n], ast.For) and called(n) != "range" for n in guards)
         guards = {each for each in guards if self._open(each)}
         if tried or (guards and (self.take.cast.style.empty or self.took.nulls)) or self._calls(*guards) & SEARCHES:
             return False
-        loops = [each for each in guards if isinstance(self.script.parents[each], ast.For)]
-        loose = sum(map(self._loose_tests, guards))
-        return loose < (1 if loops else 2)
+        return sum(map(self._loose_tests, guards)) < (1 if searches else 2)
 
     def _loose_tests(self, guard: ast.expr) -> int:
         """How many things it tries on a value that its schema does not confine."""
@@ -161,7 +161,9 @@ class _Case:
         tests += [n for n in ast.walk(guard) if isinstance(n, ast.Compare) or called(n) in ("startswith", "endswith")]
         count = 0
         for test in tests:
-            values = [each.value for each in ast.walk(test) if isinstance(each, ast.Constant)]
+            keys = {each.slice for each in ast.walk(test) if isinstance(each, ast.Subscript)}
+            parts = (self.script.definition(each) for each in ast.walk(test) if each not in keys)
+            values = [each.value for each in parts if isinstance(each, ast.Constant)]
             named = any(str(each) in members for each in values) or any(
                 last_name(each).isupper() and isinstance(each, ast.Attribute) for each in ast.walk(test)
             )
@@ -182,6 +184,8 @@ class _Case:
 
     def _wrong_type(self) -> bool:
         message, roots = self.fault.message, self._operands()
+        if (spelt := self._spelt_by_data()) and not self._fixed(*spelt):
+            return False
         if self.fault.details.get("owner") in self.script.bindings:
             return True
         if re.search(r"argument|JSON|not callable", message) and "argument must be" not in message:
@@ -190,6 +194,18 @@ class _Case:
         if tie or "empty" in message or (self.take.cast.style.empty and self.took.lists):
             return self._fixed()
         return not self._shapeless(*roots)
+
+    def _spelt_by_data(self) -> list[ast.AST]:
+        """The values that stand where a script usually writes a name, its arguments or a format."""
+        match self.node:
+            case ast.Call(args=[_, name, *_]) if called(self.node) == "getattr":
+                return [name]
+            case ast.Call(args=given, keywords=named) if "argument" in self.fault.message:
+                spread = [each.value for each in given if isinstance(each, ast.Starred)]
+                return [*spread, *(each.value for each in named if each.arg is None)]
+            case ast.BinOp(op=ast.Mod(), left=template) if "format" in self.fault.message:
+                return [template]
+        return []
 
     def _wrong_key(self) -> bool:
         node, key = self.node, str(self.fault.details.get("key"))
@@ -225,11 +241,14 @@ class _Case:
         made = self.script.definition(value)
         made = made.value if isinstance(made, ast.Await) else made
         listed = made.args[0] if isinstance(made, ast.Call) and called(made) == "parallel" and made.args else None
-        if isinstance(self.script.definition(listed), ast.List | ast.Tuple) and not self.flow.changes(listed):
+        tasks = self.script.definition(listed)
+        looped = not isinstance(self.script.parents.get(self.node), ast.Assign)
+        if isinstance(tasks, ast.ListComp | ast.GeneratorExp) and not looped:
+            return self._fixed(*(part for each in tasks.generators for part in (each.iter, *each.ifs)))
+        if isinstance(tasks, ast.List | ast.Tuple) and not self.flow.changes(listed):
             return True
         if self._calls(value) & _SPLITS or self._shapeless(value) or self.take.cast.style.empty:
             return False
-        looped = not isinstance(self.script.parents.get(self.node), ast.Assign)
         sources = self.flow.sources(value)
         paired = any(isinstance(each, ast.Return) and isinstance(each.value, ast.Tuple) for each in sources)
         if paired or (looped and called(made) in ("zip", "enumerate", "items")):

@@ -1,0 +1,231 @@
+import json
+import math
+
+import pytest
+
+from metaflow.engine.rehearsal import Report
+from metaflow.models.mock import MockModel
+from metaflow.tools import Tool
+from tests.rehearsal.helper import CASES, ROOT
+
+N = 100_000
+ROWS = [{"id": str(n), "text": f"row {n}", "status": "open" if n % 7 < 2 else "shut", "team": n % 40} for n in range(N)]
+ROWS[54_321]["text"] = ""
+HEAD = 'rows = inputs["rows"]\n'
+EACH = 'await parallel([agent("x", context={"r": r}) for r in %s])'
+
+COUNTS = {
+    "each": (f"return {EACH % 'rows'}", N),
+    "each and one more": (f"out = {EACH % 'rows'}\nreturn await agent('sum', context={{'n': len(out)}})", N + 1),
+    "in turn": ("return [await agent(r['text'][:500]) for r in rows]", N),
+    "gather": ("import asyncio\nreturn await asyncio.gather(*(agent(r['id']) for r in rows))", N),
+    "two stages": ("return await pipeline(rows, lambda r: agent(r['id']), agent)", 2 * N),
+    "three samples": (f"return {EACH % 'rows for _ in range(3)'}", 3 * N),
+    "batches of 7": (f"return {EACH % 'batched(rows, 7)'}", math.ceil(N / 7)),
+    "batches of 30": (f"SIZE = 30\nreturn {EACH % 'batched(rows, SIZE)'}", math.ceil(N / 30)),
+    "batches of 3,000": (f"return {EACH % 'batched(rows, 3000)'}", 34),
+    "slices of 150": (f"return {EACH % '[rows[i:i + 150] for i in range(0, len(rows), 150)]'}", 667),
+    "a default size": (f"size = int(inputs.get('size', 60))\nreturn {EACH % 'batched(rows, size)'}", 1667),
+    "a size as an argument": (
+        f"def cut(xs, n):\n    return [xs[i:i + n] for i in range(0, len(xs), n)]\nreturn {EACH % 'cut(rows, 250)'}",
+        400,
+    ),
+    "ten shares": (f"return {EACH % 'batched(rows, -(-len(rows) // 10))'}", 10),
+    "the first 20": (f"return {EACH % 'rows[:20]'}", 20),
+    "the first 600": (f"return {EACH % 'rows[:600]'}", 600),
+    "all but the first": (f"return {EACH % 'rows[1:]'}", N - 1),
+    "each, then batches": (f"out = {EACH % 'rows'}\nreturn {EACH % 'batched(out, 400)'}", N + 250),
+    "a merge tree": (
+        f"out = {EACH % 'rows'}\nwhile len(out) > 1:\n    out = {EACH % 'batched(out, 10)'}\nreturn out",
+        111_111,
+    ),
+    "batches, then a tree": (
+        f"out = {EACH % 'batched(rows, 50)'}\nwhile len(out) > 1:\n    out = {EACH % 'batched(out, 8)'}\nreturn out",
+        2000 + 250 + 32 + 4 + 1,
+    ),
+    "a filter": (
+        "return " + EACH % 'rows if r["status"] == "open"',
+        sum(row["status"] == "open" for row in ROWS),
+    ),
+    "one blank row": ("return " + EACH % 'rows if r["text"]', N - 1),
+    "groups": ("return " + EACH % '{r["team"] for r in rows}', 40),
+    "pieces of a text": (
+        "return " + EACH % 'chunks("x" * 10 * len(rows), 500)',
+        500,
+    ),
+    "one call": ("return await agent('x', context={'rows': clip(rows[:5], 100)})", 1),
+    "a built-in": ("return await workflow('map', {'items': rows, 'task': 't'})", N),
+}
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_calls_are_exact_with_a_long_table(check, name):
+    source, calls = COUNTS[name]
+    report = check(HEAD + source, {"rows": ROWS})
+    assert report.findings == []
+    assert (report.estimate.calls, report.estimate.least_calls, report.estimate.exact) == (calls, calls, True)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 60, 61, 131, 132, 777])
+def test_calls_are_exact_at_any_length(check, rows):
+    source = f"{HEAD}out = {EACH % 'rows'}\nreturn {EACH % 'batched(out, 25)'}"
+    estimate = check(source, {"rows": ROWS[:rows]}).estimate
+    assert (estimate.calls, estimate.exact) == (rows + math.ceil(rows / 25), True)
+
+
+def test_two_long_tables(check):
+    inputs = {"a": ROWS[:5000], "b": ROWS[:900]}
+    head = "a, b = inputs['a'], inputs['b']\n"
+    assert check(f"{head}{EACH % 'a'}\nreturn {EACH % 'batched(b, 10)'}", inputs).estimate.calls == 5090
+    assert check(f"{head}return {EACH % 'a + b'}", inputs).estimate.calls == 5900
+
+
+def test_pairs(check):
+    source = f"import itertools\n{HEAD}return {EACH % 'itertools.combinations(rows, 2)'}"
+    estimate = check(source, {"rows": ROWS[:1000]}).estimate
+    assert (estimate.calls, estimate.exact) == (499_500, True)
+
+
+def test_a_count_that_cannot_be_worked_out_is_not_called_exact(check):
+    source = f"{HEAD}return [await agent(r['id']) for r in rows if r['status'] == 'open']"
+    estimate = check(source, {"rows": ROWS}).estimate
+    assert not estimate.exact
+    assert estimate.least_calls <= N * 2 / 7 == pytest.approx(estimate.calls, rel=0.4)
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "most"),
+    [("debate_judge", 9, 9), ("prompt_eval", 6, 6), ("write_review_loop", 2, 9), ("cascade_moderation", 3, 9)],
+)
+def test_the_range_of_calls(check, name, least, most):
+    estimate = check.file(CASES / "scripts" / f"{name}.py").estimate
+    assert (estimate.least_calls, estimate.calls, estimate.exact) == (least, most, least == most)
+
+
+def test_a_branch_that_no_pass_takes_makes_the_count_inexact(check):
+    source = "text = await agent('x')\nif text.count('!') * 2 > len(text):\n    text = await agent('y')\nreturn text"
+    assert not check(source).estimate.exact
+
+
+def test_replies_that_decide_a_long_run(check):
+    source = f"{HEAD}hard = await pipeline(rows, lambda r: agent('?', schema=bool))\nreturn {EACH % 'hard if r'}"
+    estimate = check(source, {"rows": ROWS}).estimate
+    assert (estimate.least_calls, estimate.calls, estimate.exact) == (N, 2 * N, False)
+
+
+class Priced(MockModel):
+    def cost(self, input_tokens, output_tokens, cached_tokens=0):
+        return (input_tokens + 4 * output_tokens) / 1e6
+
+
+def test_tokens_and_cost_by_tier(check):
+    source = f"{HEAD}await pipeline(rows, lambda r: agent('a' * 400, model='small', max_tokens=50))\nreturn 1"
+    estimate = check(source, {"rows": ROWS}, models={"small": Priced(), "medium": None, "big": None}).estimate
+    assert list(estimate.by_model) == ["small"]
+    assert (estimate.input_tokens, estimate.output_tokens) == (104 * N, 50 * N)
+    assert estimate.cost == pytest.approx(30.4)
+
+
+def test_one_unknown_price_makes_the_cost_unknown(check):
+    source = "return [await agent('a', model='small'), await agent('b')]"
+    estimate = check(source, models={"small": Priced(), "medium": None}).estimate
+    assert estimate.by_model["small"].cost > 0
+    assert (estimate.by_model["medium"].cost, estimate.cost) == (None, None)
+
+
+def test_a_prompt_that_holds_the_table_grows_with_it(check):
+    estimate = check(f"{HEAD}return await agent('x', context={{'rows': rows}})", {"rows": ROWS}).estimate
+    assert estimate.input_tokens == pytest.approx(len(json.dumps(ROWS)) / 4, rel=0.1)
+
+
+def tool(name, returns):
+    return Tool(name, "", {"type": "object"}, returns, False, "test", run=None)
+
+
+def test_workflows_are_counted_and_their_tools_and_sources_reported(check):
+    saved = {
+        "outer": "return [await workflow('inner'), await agent('x')]",
+        "inner": "return await agent(await tool('look'))",
+        "member": "return await agent('y')",
+    }
+    tools = {name: tool(name, {"type": "string"}) for name in ("look", "unused")}
+    source = "return [await parallel([workflow('outer') for _ in range(3)]), await sequence(['member'], 'go')]"
+    report = check(source, saved=saved, tools=tools)
+    assert (report.findings, report.tools, report.workflows) == ([], ["look"], saved)
+    assert (report.estimate.calls, report.estimate.exact) == (7, True)
+
+
+def test_a_workflow_among_a_supervisors_agents_is_rehearsed(check):
+    source = "return await Agent('boss', agents=[Agent('writer'), 'member'], max_steps=2)('go')"
+    report = check(source, saved={"member": "return (await agent('y')).body"})
+    assert list(report.workflows) == ["member"]
+    assert "in the workflow member" in report.errors[0].message
+
+
+def test_a_workflow_that_calls_itself(check):
+    assert (
+        "nested more than"
+        in check("return await workflow('me')", saved={"me": "return await workflow('me')"}).findings[0].message
+    )
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(ROOT.glob("prompts/*/examples/*.py")) + sorted(ROOT.glob("examples/*.py")),
+    ids=lambda path: path.stem,
+)
+def test_the_examples_are_clean(check, path):
+    source = path.read_text(encoding="utf-8")
+    names = ("read_file", "search_files", "list_files", "edit_file", "tests")
+    report = check(source, goal="A goal.", inputs_known=False, tools={name: tool(name, {}) for name in names})
+    assert [
+        each
+        for each in report.findings
+        if "so the rehearsal made one up" not in each.message and "No inputs" not in each.message
+    ] == []
+
+
+def outline(node):
+    head = f"{node.kind} {node.label} x{node.count}{'' if node.always else '?'}"
+    return [head, *map(outline, node.children)] if node.children else head
+
+
+def test_the_graph_folds_fan_outs_and_shows_every_branch(check):
+    source = """
+        async def one(row):
+            draft = await agent("Draft a reply.", context={"row": row}, model="small", name=f"draft-{row['id']}")
+            return await agent("Polish it.", context={"draft": draft})
+        phase(f"Reading {len(inputs['rows'])} rows")
+        await parallel([one(row) for row in inputs["rows"]])
+        phase("Ending")
+        if await agent("Long?", schema=bool):
+            return await agent("x", name="long")
+        return await parallel([agent("y", name="B1"), agent("z", name="B2")])
+    """
+    report = check(source, {"rows": ROWS[:5000]})
+    each = ["sequence sequence x1", "agent draft-… x5000", "agent Polish it. x5000"]
+    ending = ["agent Long? x1", "agent long x1?", ["parallel parallel x1?", "agent B1 x1?", "agent B2 x1?"]]
+    assert outline(report.graph) == [
+        "script script x1",
+        ["phase Reading N rows x1", ["parallel parallel x1", each]],
+        ["phase Ending x1", *ending],
+    ]
+    assert Report.from_json(json.loads(json.dumps(report.to_json()))) == report
+    assert '["draft-#8230; (small) × 5,000"]' in report.graph.mermaid()
+
+
+def test_mermaid_joins_steps_that_ran_at_once(check):
+    source = """
+        import asyncio
+        await asyncio.gather(agent("x", name="a"), agent("y", name='b"]'))
+        return await agent("z", name="c")
+    """
+    lines = [line.strip() for line in check(source).graph.mermaid().splitlines()]
+    assert lines[0] == "flowchart TD"
+    assert 'n1["b#34;#93; (medium)"]' in lines
+    assert lines[-5:] == ["start --> n0", "start --> n1", "n0 --> n2", "n1 --> n2", "n2 --> result"]
+
+
+def test_a_rehearsal_is_repeatable(check):
+    path = CASES / "scripts" / "route_emails.py"
+    assert check.file(path) == check.file(path)

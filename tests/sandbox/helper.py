@@ -1,15 +1,16 @@
 """Drives a real child with a host that answers everything at once."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 import pytest
 
 from metaflow.errors import ScriptError
+from tests.sandbox.reference import RECORD
 
 NOW = 1_700_000_000.0
 USAGE = {"input_tokens": 1, "output_tokens": 1}
-RECORD = {"title": "t", "score": 3}
 
 
 @dataclass
@@ -63,3 +64,20 @@ async def fault_of(box, source, **order):
     with pytest.raises(ScriptError) as caught:
         await play(box, source, **order)
     return caught.value
+
+
+def snippets(path):
+    """By title, from a file in which each starts with `## title`."""
+    parts = re.split(r"^## (.*)\n", path.read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]
+    assert len(set(parts[::2])) == len(parts[::2]), "a title is used twice"
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+async def in_sandbox(box, source):
+    """In the form that `reference.in_cpython` gives, and the error if there was one."""
+    played, error = Played(), None
+    try:
+        end = await value_of(box, f"{source}\nreturn repr(globals().get('result'))", played=played)
+    except ScriptError as caught:
+        end, error = [caught.kind, caught.line], caught
+    return {"printed": "".join(f"{text}\n" for text in played.printed).splitlines(), "end": end}, error

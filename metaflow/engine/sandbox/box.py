@@ -55,10 +55,13 @@ class Sandbox:
         self._arrived = asyncio.Event()
         self._frames: list[Json] = []
         self._reply: Json | None = None
+        self._expected: str | None = "hello"
+        """The type of the reply that is due."""
         self._outgoing: list[bytes] = []
         self._stderr = b""
         self._error: ScriptError | None = None
         self._sent = self._taken = self._run_began = self._unread = self._closed_pipes = 0
+        self._told_idle = -1
         self._progress = (-1, 0.0)
         """How many frames the child had taken when that last changed, and its CPU time then."""
         self._running = self._idle = self._closed = False
@@ -98,10 +101,7 @@ class Sandbox:
             return [Finding(None, "error", problem)]
         self._begin({"type": "check", "source": source})
         try:
-            return [
-                Finding(line and int(line), "error", str(text))
-                for line, text in (await self._await_reply())["findings"]
-            ]
+            return [Finding(line, "error", text) for line, text in (await self._await_reply())["findings"]]
         except ScriptError as error:
             return [Finding(error.line, "error", error.message)]
 
@@ -161,8 +161,6 @@ class Sandbox:
             if pipe is not None:
                 pipe.close()
 
-    _told_idle = -1
-
     def _idle_untold(self) -> bool:
         return self._idle and self._told_idle != self._sent
 
@@ -173,6 +171,7 @@ class Sandbox:
                 f"the inputs are {len(data) // MIB:,} MiB, and the limit is {_MAX_INPUT // MIB:,}: split them"
             )
         self._frames, self._reply, self._running = [], None, False
+        self._expected = "findings" if frame["type"] == "check" else None
         if self._closed:
             return
         self._error, self._unread = None, 0
@@ -227,10 +226,10 @@ class Sandbox:
 
     def _on_frame(self, frame: Json) -> None:
         kind = frame["type"]
-        if kind in ("hello", "findings"):
-            self._reply = frame
-        elif not self._running:
-            malformed(f"a frame of type {kind} while no script was running")
+        if kind == self._expected:
+            self._reply, self._expected = frame, None
+        elif not self._running or kind in ("hello", "findings"):
+            malformed(f"a frame of type {kind} out of turn")
         elif kind == "idle":
             self._idle = self._taken == self._sent
         elif kind == "fault":

@@ -20,6 +20,11 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     "findings": {"findings": (list,)},
     "hello": {"isolation": (dict,)},
 }
+_ISOLATION = {"strong": bool, "name": str, "detail": str}
+
+
+def _is_finding(item: object) -> bool:
+    return type(item) is list and list(map(type, item)) in ([int, str], [_NONE, str])
 
 
 def malformed(what: str) -> NoReturn:
@@ -73,6 +78,10 @@ class Reader:
             if len(self._schemas) == MAX_SCHEMAS:
                 malformed("too many schemas")
             self._schemas.append(frame["text"])
+        elif kind == "findings" and not all(map(_is_finding, frame["findings"])):
+            malformed("a finding that is not a line and a message")
+        elif kind == "hello" and {name: type(value) for name, value in frame["isolation"].items()} != _ISOLATION:
+            malformed("no proper account of its isolation")
         checked: Json = frame
         return checked
 

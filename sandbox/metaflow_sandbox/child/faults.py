@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
+from metaflow_sandbox.child.advice import advise
 from metaflow_sandbox.language.call import NotAwaited
-from metaflow_sandbox.python.allowed import MODULES, REFUSED_BUILTINS, did_you_mean
 from metaflow_sandbox.wire import SCRIPT, Json
 
 _MAX_MESSAGE, _MAX_LINE, _MAX_FRAMES = 4000, 200, 20
@@ -59,11 +59,15 @@ def from_exception(error: BaseException, source: str, otherwise: list[Place]) ->
     while isinstance(error, BaseExceptionGroup):  # a TaskGroup's first failure is the one that stopped it
         error = error.exceptions[0]
         where += raised_at(error)
+    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):  # as it left a coroutine
+        error = error.__cause__
+        where += raised_at(error)
     entries = _entries(error.__traceback__)
     own = next((entry for entry in reversed(entries) if entry.tb_frame.f_code.co_filename == SCRIPT), None)
     details = _details(error, own, innermost=own is not None and own is entries[-1])
     kind, text = type(error).__name__, _text(error)
-    message = (f"{kind}: {text}" if text else kind) + _advice(error, own, details, source)
+    advice = advise(error, own and own.tb_frame, _expression(source, details))
+    message = (f"{kind}: {text}" if text else kind) + advice
     described = fault(kind, message, where or otherwise, source, details)
     if isinstance(error, NotAwaited) and error.line:
         described["line"] = error.line
@@ -105,35 +109,12 @@ def _details(error: BaseException, own: TracebackType | None, *, innermost: bool
     return details
 
 
-def _advice(error: BaseException, own: TracebackType | None, details: Json, source: str) -> str:
-    name = details.get("name", "")
-    if isinstance(error, SystemExit):
-        return ". A script ends with `return value`, or fails with `raise ValueError(...)`"
-    if isinstance(error, AttributeError) and name:
-        owner = error.obj
-        if isinstance(owner, dict) and name in owner:
-            return f". It is a dict: write [{name!r}]"
-        return did_you_mean(name, [*dir(owner), *getattr(type(owner), "model_fields", ())])
-    if own is None or isinstance(error, UnboundLocalError):
+def _expression(source: str, details: Json) -> str:
+    """The text that failed, if the script's own code did and it is on one line."""
+    if not details["in_script"] or "span" not in details:
         return ""
-    frame = own.tb_frame
-    visible = {**frame.f_builtins, **frame.f_globals, **frame.f_locals}
-    if isinstance(error, NameError):
-        if name in MODULES:
-            return f". Add `import {name}`"
-        return f". {REFUSED_BUILTINS[name]}" if name in REFUSED_BUILTINS else did_you_mean(name, visible)
-    if isinstance(error, KeyError) and details["in_script"] and "span" in details:
-        return did_you_mean(str(details.get("key")), _keys(source, details["span"], visible))
-    return ""
-
-
-def _keys(source: str, span: list[int], visible: Json) -> Iterable[Any]:
-    """The keys of `name` in a failing `name[...]`. Nothing else can be looked at without running code again."""
-    text = _lines(source)[span[0] - 1].encode()[span[1] :].decode(errors="replace")
-    name = re.match(r"(\w+)\[", text)
-    if name is None or not isinstance(found := visible.get(name[1]), dict):
-        return ()
-    return itertools.islice(found, 1000)
+    line, column, end_line, end_column = details["span"]
+    return _lines(source)[line - 1].encode()[column:end_column].decode(errors="replace") if line == end_line else ""
 
 
 def _render(where: list[Place], source: str) -> str:

@@ -3,10 +3,14 @@
 import asyncio
 import itertools
 import math
+import sys
+import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextvars import Context
 from typing import Any, Protocol, TypeVar
+
+from metaflow_sandbox.python.guards import refuse
 
 T = TypeVar("T")
 
@@ -21,7 +25,7 @@ class Outside(Protocol):
     def unhandled(self, error: BaseException) -> None: ...
 
 
-class _Task(asyncio.Task[Any]):
+class Task(asyncio.Task[Any]):
     """asyncio keeps tasks in sets. Hashed by address, they would be woken and cancelled in another order each run."""
 
     def __init__(self, number: int, coroutine: Any, **options: Any) -> None:
@@ -42,6 +46,15 @@ class Loop(asyncio.AbstractEventLoop):
         self._ready: deque[asyncio.Handle] = deque()
         self._now = 0.0
         self._numbers = itertools.count(1)
+        self._tasks = weakref.WeakSet[Task]()
+
+    def install(self) -> None:
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(finalizer=self._close_generator)
+
+    def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        """One that was left early may still have a `finally` that awaits."""
+        self.call_soon(self.create_task, generator.aclose())
 
     def run_ready(self) -> None:
         ready = self._ready
@@ -61,6 +74,7 @@ class Loop(asyncio.AbstractEventLoop):
         task = asyncio.ensure_future(future, loop=self)
         if caller is not None:
             asyncio._leave_task(self, caller)
+            asyncio._unregister_task(caller)  # or a `main` that cancels all other tasks would cancel the script
         try:
             self.run_ready()
             while not task.done():
@@ -68,6 +82,7 @@ class Loop(asyncio.AbstractEventLoop):
                 self.run_ready()
         finally:
             if caller is not None:
+                asyncio._register_task(caller)
                 asyncio._enter_task(self, caller)
         return task.result()
 
@@ -105,9 +120,15 @@ class Loop(asyncio.AbstractEventLoop):
     def create_future(self) -> asyncio.Future[Any]:
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, *, name: str | None = None, context: Context | None = None, **_: Any) -> _Task:
+    def create_task(self, coro: Any, *, name: str | None = None, context: Context | None = None, **_: Any) -> Task:
         number = next(self._numbers)
-        return _Task(number, coro, loop=self, name=name or f"Task-{number}", context=context)
+        self._tasks.add(task := Task(number, coro, loop=self, name=name or f"Task-{number}", context=context))
+        return task
+
+    def report_forgotten(self) -> None:
+        """asyncio reports a failure that nobody looked at when its task is freed, which may be after the run."""
+        for task in sorted((each for each in self._tasks if each._log_traceback), key=hash):
+            self.call_exception_handler({"exception": task.exception()})
 
     def run_in_executor(self, executor: object, func: Any, *args: Any) -> asyncio.Future[Any]:
         """There are no threads, and a script's functions only compute, so this one runs in its turn."""
@@ -132,3 +153,23 @@ class Loop(asyncio.AbstractEventLoop):
 
     def close(self) -> None:
         """Scripts close the loop that they think they made."""
+
+    def set_debug(self, enabled: bool) -> None:
+        """There is nothing more to log."""
+
+    async def shutdown_asyncgens(self) -> None:
+        """Each is closed when it is dropped."""
+
+    async def shutdown_default_executor(self, timeout: float | None = None) -> None:
+        """There is none."""
+
+    call_soon_threadsafe = call_soon
+
+
+def _refusal(name: str) -> Callable[..., None]:
+    return lambda *_, **__: refuse(f"the event loop's `{name}` is not available: use `await`, tasks and tool()")
+
+
+for _name in vars(asyncio.AbstractEventLoop):
+    if not _name.startswith("_") and _name not in vars(Loop):
+        setattr(Loop, _name, _refusal(_name))

@@ -25,7 +25,7 @@ def main(cpu_limit: float, memory_limit: int, lifeline: int) -> None:
     annotations.guard()
     clock.install()
     warnings.simplefilter("ignore")
-    sys.stdout = sys.stderr  # a library that prints must not break a frame
+    sys.stdout = sys.stderr  # nothing may break a frame; each run puts its own printer here
     sys.unraisablehook = lambda _: None
     sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
     gc.freeze()

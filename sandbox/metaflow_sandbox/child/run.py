@@ -16,6 +16,7 @@ from metaflow_sandbox.child.channel import Channel, Oversized
 from metaflow_sandbox.child.faults import Place
 from metaflow_sandbox.child.limits import Limits
 from metaflow_sandbox.child.loop import Loop
+from metaflow_sandbox.child.printer import Printer
 from metaflow_sandbox.language.runtime import RUNTIME, Runtime
 from metaflow_sandbox.language.values import to_json
 from metaflow_sandbox.python.compiler import compile_script
@@ -49,19 +50,21 @@ class Run(Runtime):
         super().__init__(**{key: order[key] for key in ("width", "models", "inputs", "request_context")})
         self._order, self._channel, self._limits = order, channel, limits
         self._source: str = order["source"]
-        self._loop = Loop(self)
+        self._loop, self._printer = Loop(self), Printer(self._note)
         self._ids = itertools.count(1)
         self._waiting: dict[int, tuple[Callable[[Json], None], bool]] = {}
         """By effect id: what takes the answer, and whether it is a timer's."""
         self._put_off: deque[Json] = deque()
         self._schemas: dict[str, int] = {}
         self._coroutine: Any = None
+        self._last_place: list[Place] = []
         self._printed = 0
         self._in_timer = self._closing = self._ended = False
 
     def execute(self) -> None:
         self._limits.on_cpu = self._out_of_time
-        asyncio._set_running_loop(self._loop)
+        self._loop.install()
+        sys.stdout = self._printer
         contextvars.Context().run(self._execute)
 
     def _execute(self) -> None:
@@ -69,8 +72,13 @@ class Run(Runtime):
         with suppress(_Ended):
             last = self._loop.run_until_complete(self._main())
             self._closing = True
+            if last["type"] == "result":
+                self._loop.report_forgotten()
             self._cancel_tasks()
-            self._end(last)
+            try:
+                self._end(last)
+            except ValueError as error:  # an integer with more digits than JSON readers take
+                self._end(faults.from_exception(error, self._source, self._last_place))
         self._cancel_tasks()  # now, or their `finally` blocks would run in the middle of the next run
 
     async def _main(self) -> Json:
@@ -89,10 +97,9 @@ class Run(Runtime):
             raise
         except BaseException as error:
             return faults.from_exception(error, self._source, [Place(namespace.returned or script.end, "<module>")])
+        self._last_place = [Place(namespace.returned or script.end, "<module>")]
         if value is None:
-            return faults.fault(
-                "NoResult", _NO_RESULT, [Place(namespace.returned or script.end, "<module>")], self._source
-            )
+            return faults.fault("NoResult", _NO_RESULT, self._last_place, self._source)
         return {"type": "result", "value": value}
 
     def _cancel_tasks(self) -> None:
@@ -106,6 +113,10 @@ class Run(Runtime):
         return asked
 
     def note(self, note: Json) -> None:
+        self._printer.end_line()
+        self._note(note)
+
+    def _note(self, note: Json) -> None:
         self._send({"type": "note", "note": note})
         if note["type"] in ("print", "phase"):
             self._printed += max(len(note.get("text") or note.get("title") or ""), _PRINT_COST)
@@ -134,7 +145,7 @@ class Run(Runtime):
 
     def wait(self) -> None:
         if not self._waiting:
-            waiters = [task.get_coro() for task in sorted(asyncio.all_tasks(self._loop), key=hash)[1:2]]
+            waiters = [task.get_coro() for task in sorted(asyncio.all_tasks(self._loop), key=hash)[:1]]
             where = faults.stack(sys._getframe())
             where = [*where, *faults.suspended(*waiters)] if where and waiters else faults.suspended(self._coroutine)
             self._end(faults.fault("Deadlock", _DEADLOCK, where, self._source))
@@ -192,6 +203,7 @@ class Run(Runtime):
         channel = self._channel
         if self._ended:
             raise _Ended
+        self._printer.end_line()
         if channel.drained:
             channel.send({"type": "idle"})
         if channel.peek()["type"] != "answer":  # the host has moved on
@@ -215,6 +227,7 @@ class Run(Runtime):
         self._end(faults.fault(kind, message, faults.stack(sys._getframe()), self._source))
 
     def _end(self, last: Json) -> NoReturn:
+        self._printer.end_line()
         self._send(last)
         self._ended = True
         self._channel.flush()

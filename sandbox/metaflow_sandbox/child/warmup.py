@@ -3,6 +3,8 @@
 Most scripts need few of them. Those written in Python are only read, and run when something first imports them.
 """
 
+import codecs
+import encodings.aliases
 import importlib
 import importlib.util
 import os
@@ -12,12 +14,16 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 
-from metaflow_sandbox.python.allowed import MODULES
+from metaflow_sandbox.python.allowed import IMPORTABLE
+from metaflow_sandbox.python.guards import refuse
 
-_CODECS = "ascii latin_1 cp1252 cp437 utf_8_sig utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be idna punycode"
+_CODECS = (
+    "ascii latin_1 cp1252 cp437 utf_8_sig utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be idna punycode "
+    "gbk gb2312 gb18030"
+)
 _NEEDED_BY_THOSE = (
     "_csv _statistics _strptime calendar locale _locale numbers stringprep colorsys pprint jsonschema_rs "
-    "encodings.unicode_escape encodings.raw_unicode_escape"
+    "encodings.unicode_escape encodings.raw_unicode_escape _codecs_cn _multibytecodec binascii ipaddress"
 )
 _PACKAGES = ("pydantic", "pydantic._internal", "pydantic.deprecated", "pydantic.plugin", "metaflow_sandbox.language")
 _NEVER = ("pydantic.v1", "pydantic.mypy", "pydantic.experimental")
@@ -49,15 +55,28 @@ class _Shelf:
         exec(self.held[module.__name__][1], vars(module))
 
 
+def _refuse_codec(name: str) -> None:
+    """Asked last. An unknown name stays a LookupError; one that CPython would have loaded from a file is not that."""
+    name, aliases = encodings.normalize_encoding(name), encodings.aliases.aliases
+    if name in aliases or name in aliases.values():
+        refuse(f"the encoding `{name}` is not available in a script: use UTF-8. Input files are decoded already")
+
+
 def warm_up() -> None:
     shelf = _Shelf()
-    names = [*(MODULES - {"metaflow"}), *_NEEDED_BY_THOSE.split(), *(f"encodings.{name}" for name in _CODECS.split())]
+    names = [
+        *sorted(IMPORTABLE - {"metaflow"}),
+        *_NEEDED_BY_THOSE.split(),
+        *(f"encodings.{name}" for name in _CODECS.split()),
+    ]
     for package in _PACKAGES:
         found = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
         names += [module.name for module in found if module.name not in _NEVER]
     for name in names:
         shelf.add(name)
     sys.meta_path.insert(0, shelf)
+    sys.modules["pickle"] = ModuleType("pickle")  # pydantic's parse_raw imports it, and the real one can run anything
+    codecs.register(_refuse_codec)
 
     from pydantic import BaseModel
 

@@ -13,6 +13,13 @@ MODULES = _words("""
     enum fractions functools hashlib heapq io itertools json math metaflow operator pydantic random re statistics
     string textwrap time typing unicodedata
 """)
+"""What the architect is taught."""
+
+IMPORTABLE = MODULES | _words("""
+    asyncio.exceptions base64 calendar graphlib html json.decoder pprint pydantic.alias_generators pydantic.dataclasses
+    types typing_extensions urllib.parse
+""")
+"""Those, and others that only compute, which a model may reach for all the same."""
 
 BUILTINS = _words("""
     abs aiter all anext any ascii bin bool bytearray bytes callable chr classmethod complex delattr dict dir divmod
@@ -49,9 +56,9 @@ MODULE_ADVICE = {
         "numpy pandas scipy": _TABLES,
         "sys argparse": f"Take values from `inputs`. {_EXIT}",
         "threading multiprocessing concurrent": "Use `await parallel([...])`",
-        "logging pprint warnings traceback tqdm": "Use print() and phase()",
+        "logging warnings traceback tqdm": "Use print() and phase()",
         "uuid secrets": "Use `random`, which is seeded per run, or a counter",
-        "typing_extensions": "Use `typing`",
+        "zoneinfo pytz dateutil": "Use `datetime`, with timezone(timedelta(hours=...)) for an offset",
     }.items()
     for name in names.split()
 }
@@ -64,6 +71,7 @@ DUNDERS = frozenset(
         init new post_init init_subclass class_getitem set_name call repr str format bytes hash bool len iter next
         reversed contains getitem setitem delitem missing getattr setattr delattr get set delete enter exit aenter aexit
         aiter anext await copy deepcopy eq ne lt le gt ge neg pos abs invert int float index round floor ceil trunc
+        del dir sizeof length_hint defaults kwdefaults func abstractmethods fields_set value type_params
     """)
     | {
         side + operator

@@ -37,7 +37,7 @@ def compile_script(source: str) -> Script:
         module = ast.fix_missing_locations(_as_coroutine(policy.visit(tree), refusals))
         code = compile(module, SCRIPT, "exec", dont_inherit=True)
         if not refusals:
-            return Script(code, [], end)
+            return Script(_renamed(code), [], end)
     except SyntaxError as error:
         refusals.append(Refusal(error.lineno, f"{type(error).__name__}: {error.msg}"))
     except ValueError as error:  # a null byte, or half a surrogate pair
@@ -47,6 +47,12 @@ def compile_script(source: str) -> Script:
     finally:
         sys.setrecursionlimit(depth)
     return Script(None, sorted(set(refusals), key=lambda each: (each.line or 0, each.message)))
+
+
+def _renamed(code: CodeType) -> CodeType:
+    """A top-level lambda or generator expression is not to be named as a function's local."""
+    constants = tuple(_renamed(each) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_consts=constants, co_qualname=code.co_qualname.removeprefix(f"{TOP_LEVEL}.<locals>."))
 
 
 def _as_coroutine(tree: ast.Module, refusals: list[Refusal]) -> ast.Module:

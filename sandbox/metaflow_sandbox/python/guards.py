@@ -18,6 +18,8 @@ OWNER, READER, TYPE, OWN_TYPES, CAUGHT, RETURN = "<owner>", "<reader>", "<type>"
 
 own_types: set[type] = set()
 """Classes of the script whose instances have passed `owner`. Compiled code looks here first."""
+own_attributes: dict[tuple[int, str], object] = {}
+"""Private attributes that the script added to a library's objects, which are held so that their ids stay theirs."""
 
 
 class _Refuser(Protocol):
@@ -50,7 +52,7 @@ def is_plain(name: str) -> bool:
     return not (objection(name) or needs_owner(name) or name in FORMATTERS)
 
 
-def owner(target: Any, name: str) -> Any:
+def owner(target: Any, name: str, writing: bool = False) -> Any:
     """`target`, if the script may use its attribute `name`."""
     if name == "obj":
         if isinstance(target, AttributeError):
@@ -59,15 +61,23 @@ def owner(target: Any, name: str) -> Any:
     subject = target.__self_class__ if type(target) is super else target
     if isinstance(subject, type | FunctionType):
         own = subject.__module__ == "__main__"
-    elif own := type(subject).__module__ == "__main__":
+    elif own := _is_own(type(subject)):
         own_types.add(type(subject))
-    elif name == "__dict__":
-        own = isinstance(subject, BaseException)
-    if not own and hasattr(target, name):
-        refuse(
-            f"`.{name}` is private to {getattr(subject, '__name__', type(subject).__name__)}: use its public attributes"
-        )
+    else:
+        own = type(subject) is SimpleNamespace or (name == "__dict__" and isinstance(subject, BaseException))
+    if own or (id(subject), name) in own_attributes:
+        return target
+    if hasattr(target, name):
+        holder = getattr(subject, "__name__", type(subject).__name__)
+        refuse(f"`.{name}` is private to {holder}: use its public attributes")
+    if writing:
+        own_attributes[id(subject), name] = subject
     return target
+
+
+def _is_own(cls: type) -> bool:
+    """Before Python 3.12, `make_dataclass` puts its classes in `types`."""
+    return cls.__module__ == "__main__" or (cls.__module__ == "types" and hasattr(cls, "__dataclass_fields__"))
 
 
 def reader(target: Any, name: str) -> Any:
@@ -107,12 +117,12 @@ def template_objection(template: str) -> str | None:
     return None
 
 
-def _checked(target: Any, name: str) -> str:
+def _checked(target: Any, name: str, writing: bool = False) -> str:
     name = str.__str__(name)  # a subclass of str could lie about its text
     if problem := objection(name):
         refuse(problem)
     if needs_owner(name):
-        owner(target, name)
+        owner(target, name, writing)
     return name
 
 
@@ -127,7 +137,7 @@ def get_attribute(target: Any, name: str, /, *default: Any) -> Any:
 
 
 def set_attribute(target: Any, name: str, value: Any, /) -> None:
-    setattr(target, _checked(target, name), value)
+    setattr(target, _checked(target, name, writing=True), value)
 
 
 def delete_attribute(target: Any, name: str, /) -> None:

@@ -5,13 +5,15 @@ import functools
 import importlib
 import operator
 import random
+import sys
+import typing
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 from metaflow_sandbox.language.names import NAMES
 from metaflow_sandbox.python import clock, guards
-from metaflow_sandbox.python.allowed import did_you_mean
+from metaflow_sandbox.python.allowed import IMPORTABLE, MODULE_ADVICE, MODULES, did_you_mean
 
 RUN_NAMES = ("goal", "inputs", "request_context")
 _ONLY = {
@@ -25,6 +27,9 @@ _ONLY = {
     "time": """
         altzone asctime ctime daylight gmtime localtime mktime monotonic monotonic_ns perf_counter perf_counter_ns
         process_time process_time_ns sleep strftime strptime struct_time time time_ns timezone tzname""",
+    "types": "MappingProxyType NoneType SimpleNamespace UnionType",
+    "typing_extensions": " ".join([*typing.__all__, "ReadOnly TypeAliasType TypeIs deprecated override"]),
+    "urllib": "",
 }
 _WITHOUT = {
     "collections": "UserString",
@@ -32,7 +37,7 @@ _WITHOUT = {
     "datetime": "datetime_CAPI",
     "enum": "global_enum",
     "hashlib": "file_digest",
-    "pydantic": "DirectoryPath EmailStr FilePath ImportString NameEmail NewPath dataclasses validate_email",
+    "pydantic": "DirectoryPath EmailStr FilePath ImportString NameEmail NewPath validate_email",
     "random": "SystemRandom",
     "string": "Formatter",
     "unicodedata": "ucnhash_CAPI",
@@ -42,8 +47,33 @@ _ADVICE = {
     "Formatter": "use str.format() or an f-string",
     "SystemRandom": "use random.Random()",
     "open": "read the user's data from `inputs`",
-    "dataclasses": "use `import dataclasses`",
 }
+
+
+def unavailable(module: str) -> str:
+    listed = ", ".join(sorted(MODULES - {"__future__"}))
+    advice = MODULE_ADVICE.get(module.partition(".")[0], f"A script can import {listed}")
+    return f"`{module}` cannot be imported. {advice}"
+
+
+def could_be_absent(module: str) -> bool:
+    """Then an ImportError is an answer that CPython gives too."""
+    package = module.partition(".")[0]
+    return bool(package) and package not in sys.stdlib_module_names and package not in IMPORTABLE
+
+
+def submodules(module: str) -> list[str]:
+    return [name.removeprefix(f"{module}.") for name in IMPORTABLE if name.startswith(f"{module}.")]
+
+
+def forget_settings() -> None:
+    """Those that a script can change in a module, which the next run in this process would inherit."""
+    if csv := sys.modules.get("csv"):
+        csv.field_size_limit(128 * 1024)
+        for name in {*csv.list_dialects()} - {"excel", "excel-tab", "unix"}:
+            csv.unregister_dialect(name)
+    if calendar := sys.modules.get("calendar"):
+        calendar.setfirstweekday(0)
 
 
 @functools.cache
@@ -53,15 +83,17 @@ def exported(module: str) -> frozenset[str]:
     real = importlib.import_module(module)
     present = {*dir(real), *getattr(real, "__all__", ())}
     if module in _ONLY:
-        return frozenset(present.intersection(_ONLY[module].split()))
+        return frozenset(present.intersection(_ONLY[module].split())).union(submodules(module))
     listed = getattr(real, "__all__", None) or [name for name in present if not name.startswith("_")]
-    return frozenset(listed).union(["abc"] if module == "collections" else []) - set(_WITHOUT.get(module, "").split())
+    return frozenset(listed).union(submodules(module)) - set(_WITHOUT.get(module, "").split())
 
 
 def withheld(module: str, name: str) -> str | None:
     """The refusal for a name that CPython has and scripts do not."""
     if module == "metaflow" or name in exported(module) or guards.is_dunder(name):
         return None
+    if module not in IMPORTABLE:  # a package that is there only for one of its modules
+        return unavailable(f"{module}.{name}")
     real = importlib.import_module(module)
     if name not in {*dir(real), *getattr(real, "__all__", ())}:
         return None
@@ -119,7 +151,15 @@ def _as_completed(awaitables: Iterable[Any], *, timeout: float | None = None) ->
 def _run(main: Any, **_: Any) -> Any:
     if not asyncio.iscoroutine(main):
         raise ValueError(f"a coroutine was expected, got {main!r}")
-    return asyncio.get_running_loop().run_until_complete(main)
+    loop, earlier = asyncio.get_running_loop(), asyncio.all_tasks()
+    try:
+        return loop.run_until_complete(main)
+    finally:
+        left = sorted(asyncio.all_tasks() - earlier, key=hash)
+        for task in left:
+            task.cancel()
+        if left:
+            loop.run_until_complete(asyncio.wait(left))
 
 
 class Random(random.Random):

@@ -2,23 +2,22 @@
 
 import asyncio
 import builtins
-import io
 import math
 import random
 import sys
-from collections.abc import Coroutine, Mapping
-from types import CodeType, FrameType, MappingProxyType, ModuleType
+from collections.abc import Coroutine
+from types import CodeType, ModuleType
 from typing import Any, NoReturn, Protocol
 
 from metaflow_sandbox.language.names import NAMES
 from metaflow_sandbox.python import clock, guards, modules
-from metaflow_sandbox.python.allowed import BUILTINS, MODULES
+from metaflow_sandbox.python.allowed import BUILTINS, IMPORTABLE
 from metaflow_sandbox.python.compiler import TOP_LEVEL
+from metaflow_sandbox.python.scopes import Scope, local_names
 from metaflow_sandbox.wire import Json
 
 
 class Services(Protocol):
-    def note(self, note: Json) -> None: ...
     def sleep(self, seconds: float) -> None: ...
     def out_of_memory(self, error: BaseException) -> NoReturn: ...
 
@@ -34,6 +33,8 @@ class Namespace:
         random.seed(order["seed"])
         clock.reset(order["now"], loop.time)
         guards.own_types.clear()
+        guards.own_attributes.clear()
+        modules.forget_settings()
 
     def start(self, code: CodeType) -> Coroutine[Any, Any, Any]:
         names = vars(self._module)
@@ -46,14 +47,13 @@ class Namespace:
     def _builtins(self) -> dict[str, Any]:
         return {name: getattr(builtins, name) for name in (*BUILTINS, "__build_class__")} | {
             "__import__": self._import,
-            "print": self._print,
             "getattr": guards.get_attribute,
             "setattr": guards.set_attribute,
             "delattr": guards.delete_attribute,
-            "globals": lambda: _visible(vars(self._module)),
-            "locals": lambda: _locals(sys._getframe(1)),
-            "vars": lambda *of: vars(guards.owner(*of, "__dict__")) if of else _locals(sys._getframe(1)),
-            "dir": lambda *of: dir(*of) if of else sorted(_locals(sys._getframe(1))),
+            "globals": lambda: Scope(vars(self._module)),
+            "locals": lambda: local_names(sys._getframe(1)),
+            "vars": lambda *of: vars(guards.owner(*of, "__dict__")) if of else local_names(sys._getframe(1)),
+            "dir": lambda *of: dir(*of) if of else sorted(local_names(sys._getframe(1))),
             guards.OWNER: guards.owner,
             guards.READER: guards.reader,
             guards.TYPE: type,
@@ -66,24 +66,21 @@ class Namespace:
         if names == []:  # C code, such as strptime's, which then takes the real module from sys.modules
             __import__(name)
             return None
+        if level or not (name in IMPORTABLE or (names and modules.submodules(name))):
+            if not level and modules.could_be_absent(name):
+                raise ModuleNotFoundError(f"No module named {name.partition('.')[0]!r}", name=name)
+            guards.refuse(modules.unavailable("." * level + name))
+        for each in names or ():
+            if not hasattr(self._facade(name), each):  # Python would go on to look in sys.modules
+                raise ImportError(f"cannot import name {each!r} from {name!r}", name=name)
         return self._facade(name if names else name.partition(".")[0])
 
     def _facade(self, name: str) -> ModuleType:
-        if name not in MODULES:
-            guards.refuse(f"`{name}` cannot be imported")
         if name not in self._facades:
             own = {"metaflow": self._language, "time": {"sleep": self._sleep}}.get(name, {})
-            if name == "collections":
-                own = {"abc": self._facade("collections.abc")}
-            self._facades[name] = modules.facade(name, own)
+            inner = {each: self._facade(f"{name}.{each}") for each in modules.submodules(name)}
+            self._facades[name] = modules.facade(name, own | inner)
         return self._facades[name]
-
-    def _print(self, *values: object, file: Any = None, flush: bool = False, **style: Any) -> None:
-        if file is not None:
-            print(*values, file=file, flush=flush, **style)
-            return
-        print(*values, file=(text := io.StringIO()), **style)
-        self._services.note({"type": "print", "text": text.getvalue().removesuffix("\n")})
 
     def _sleep(self, seconds: float, /) -> None:
         if not 0 <= seconds < math.inf:
@@ -99,12 +96,3 @@ class Namespace:
     def _return(self, value: Any) -> Any:
         self.returned = sys._getframe(1).f_lineno
         return value
-
-
-def _locals(frame: FrameType) -> Mapping[str, Any]:
-    return _visible(frame.f_globals if frame.f_code.co_name == TOP_LEVEL else frame.f_locals)
-
-
-def _visible(names: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Read-only, so that a write fails where it would otherwise be lost."""
-    return MappingProxyType({name: value for name, value in names.items() if name != "__builtins__"})

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from RestrictedPython import RestrictingNodeTransformer
 
 from metaflow_sandbox.python import guards, modules
-from metaflow_sandbox.python.allowed import MODULE_ADVICE, MODULES, REFUSED_BUILTINS
+from metaflow_sandbox.python.allowed import IMPORTABLE, REFUSED_BUILTINS
 
 _AS_WRITTEN = """
-    AnnAssign Assign AsyncFor AsyncFunctionDef AsyncWith AugAssign Await Call ClassDef For FunctionDef Lambda Match
+    AnnAssign AsyncFor AsyncFunctionDef AsyncWith AugAssign Await Call ClassDef For FunctionDef Lambda Match
     MatchAs MatchMapping MatchOr MatchSequence MatchSingleton MatchStar Module Nonlocal ParamSpec Subscript TypeAlias
     TypeVar TypeVarTuple With comprehension match_case
 """
@@ -33,11 +33,15 @@ class Policy(RestrictingNodeTransformer):
         super().__init__()
         self.refusals: list[Refusal] = []
         self._bound: set[str] = set()
+        self._optional: set[ast.stmt] = set()
+        """Imports whose failure the script handles."""
+        self._unreached: set[ast.stmt] = set()
+        """Imports for a type checker. If one does run, it is checked then."""
         imported = {}
         for node in ast.walk(tree):
             self._bound.update(names_bound(node) if not isinstance(node, ast.Import) else ())
             if isinstance(node, ast.Import):
-                imported |= {each.asname or each.name: each.name for each in node.names if each.name in MODULES}
+                imported |= {each.asname or each.name: each.name for each in node.names if each.name in IMPORTABLE}
         self._modules = {name: module for name, module in imported.items() if name not in self._bound}
 
     def error(self, node: ast.AST, info: str) -> None:
@@ -50,13 +54,30 @@ class Policy(RestrictingNodeTransformer):
         self.error(node.handlers[0], "`except*` is not available: use `except ExceptionGroup as e` and `e.exceptions`")
         return self.node_contents_visit(node)
 
+    def visit_Try(self, node: ast.Try) -> Any:
+        if any(_catches(each, {"ImportError", "ModuleNotFoundError"}) for each in node.handlers):
+            self._optional.update(node.body)
+        return self.node_contents_visit(node)
+
+    def visit_If(self, node: ast.If) -> Any:
+        match node.test:
+            case ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"):
+                self._unreached.update(node.body)
+        return self.node_contents_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        match node:
+            case ast.Assign([ast.Name("__match_args__")], ast.Tuple(names)) if all(map(_is_plain_name, names)):
+                return node
+        return self.node_contents_visit(node)
+
     def visit_Name(self, node: ast.Name) -> ast.Name:
         if node.id in _MACHINERY or (node.id in _READ_ONLY and not isinstance(node.ctx, ast.Load)):
             self.error(node, f"`{node.id}` belongs to the interpreter: use plain imports and names, and `inputs`")
         elif node.id in REFUSED_BUILTINS and node.id not in self._bound:
             self.error(node, f"`{node.id}` is not available. {REFUSED_BUILTINS[node.id]}")
         elif node.id == "__match_args__" and isinstance(node.ctx, ast.Store):
-            self.error(node, "`__match_args__` cannot be set: use a dataclass, or keywords in the pattern")
+            self.error(node, "`__match_args__` must be a tuple of public names, written out")
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.Attribute:
@@ -65,7 +86,7 @@ class Policy(RestrictingNodeTransformer):
         if problem := self._attribute_problem(node, target):
             self.refusals.append(Refusal(node.end_lineno, problem))
         elif guards.needs_owner(name):
-            node.value = _guarded(guards.OWNER, node.value, name)
+            node.value = _guarded(guards.OWNER, node.value, name, isinstance(node.ctx, ast.Store))
             if isinstance(target, ast.Name) and name != "obj":  # `self._count` in a hot loop makes no call
                 known = ast.Compare(call(guards.TYPE, target, target), [ast.In()], [_load(guards.OWN_TYPES)])
                 node.value = ast.copy_location(ast.IfExp(known, target, node.value), target)
@@ -103,7 +124,7 @@ class Policy(RestrictingNodeTransformer):
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
         self.node_contents_visit(node)
-        if node.type is None or any(getattr(each, "id", None) in _BROAD for each in ast.walk(node.type)):
+        if node.type is None or _catches(node, _BROAD):
             node.body.insert(0, ast.copy_location(ast.Expr(call(guards.CAUGHT, node)), node))
         return node
 
@@ -114,21 +135,23 @@ class Policy(RestrictingNodeTransformer):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
         module = "." * node.level + (node.module or "")
+        if all(f"{module}.{each.name}" in IMPORTABLE for each in node.names):
+            return node
         if self._check_module(node, module) and module != "__future__":
             exported = modules.exported(module)
             if node.names[0].name == "*":  # spelt out, as the script's body becomes a function
                 node.names = [ast.alias(name) for name in sorted(exported)]
             for each in node.names:
-                if each.name not in exported:
+                excused = node in self._optional and not modules.withheld(module, each.name)
+                if each.name not in exported and not excused and node not in self._unreached:
                     self.error(each, modules.missing(module, each.name))
         return node
 
     def _check_module(self, node: ast.stmt, module: str) -> bool:
-        if module not in MODULES:
-            listed = ", ".join(sorted(MODULES - {"__future__"}))
-            advice = MODULE_ADVICE.get(module.partition(".")[0], f"A script can import {listed}")
-            self.error(node, f"`{module}` cannot be imported. {advice}")
-        return module in MODULES
+        excused = node in self._unreached or (node in self._optional and modules.could_be_absent(module))
+        if module not in IMPORTABLE and not excused:
+            self.error(node, modules.unavailable(module))
+        return module in IMPORTABLE
 
 
 for _syntax in _AS_WRITTEN.split():
@@ -152,8 +175,16 @@ def call(guard: str, at: ast.AST, *arguments: ast.expr) -> ast.Call:
     return ast.copy_location(ast.Call(_load(guard), list(arguments), []), at)
 
 
-def _guarded(guard: str, target: ast.expr, name: str) -> ast.Call:
-    return call(guard, target, target, ast.Constant(name))
+def _guarded(guard: str, target: ast.expr, *arguments: str | bool) -> ast.Call:
+    return call(guard, target, target, *map(ast.Constant, arguments))
+
+
+def _catches(handler: ast.ExceptHandler, names: set[str]) -> bool:
+    return handler.type is not None and any(getattr(each, "id", None) in names for each in ast.walk(handler.type))
+
+
+def _is_plain_name(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str) and guards.is_plain(node.value)
 
 
 def _load(name: str) -> ast.Name:

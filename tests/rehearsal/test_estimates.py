@@ -107,6 +107,10 @@ def test_a_branch_that_no_pass_takes_makes_the_count_inexact(check):
     assert not check(source).estimate.exact
 
 
+def test_pieces_of_replies_make_the_count_inexact(check):
+    assert not check("return await pipeline(chunks(await agent('x'), 2000), agent)").estimate.exact
+
+
 def test_replies_that_decide_a_long_run(check):
     source = f"{HEAD}hard = await pipeline(rows, lambda r: agent('?', schema=bool))\nreturn {EACH % 'hard if r'}"
     estimate = check(source, {"rows": ROWS}).estimate

@@ -31,7 +31,7 @@ class Cues:
         self.texts = [*dict.fromkeys([*(t for t in tested if isinstance(t, str) and t.strip()), *self._parsed()])]
         self.texts = self.texts[:_MOST]
         self.numbers = sorted({each for each in tested if isinstance(each, int | float) and abs(each) < 1e9})[:_MOST]
-        self.sizes = {size for size in map(self._whole, self._sizing()) if size > 1}
+        self.sizes = {size for each in filter(None, self._sizing()) for size in self._wholes(each)}
         """Batch sizes and caps: a list that is longer takes another number of calls."""
         self.loops = list(self._open_loops())
 
@@ -76,7 +76,7 @@ class Cues:
                 case ast.Compare(left=ast.Call(args=[value]) as left) if called(left) == "len":
                     yield from () if self._is_a_cell(value) else node.comparators
                 case ast.Compare(left=ast.Name()) if not self.flow.from_replies(node, control=False):
-                    yield from node.comparators
+                    yield from map(self.script.definition, node.comparators)
                 case ast.BinOp(op=ast.Mod() | ast.FloorDiv()):
                     yield node.right
                 case ast.Dict():
@@ -87,9 +87,10 @@ class Cues:
         """Such as row["text"], whose length says nothing about the number of rows."""
         return isinstance(node, ast.Subscript) and bool(text_of(node.slice)) and self.script.given(node.value) is None
 
-    def _whole(self, node: ast.AST | None) -> int:
-        made = self.script.definition(node)
-        return made.value if isinstance(made, ast.Constant) and type(made.value) is int else 0
+    def _wholes(self, node: ast.AST) -> Iterator[int]:
+        for each in self.flow.sources(node):
+            if isinstance(each, ast.Constant) and type(each.value) is int and each.value > 1:
+                yield each.value
 
     def _has_no_end(self, loop: ast.For) -> bool:
         grown = {each for each in self.flow.changes(loop.iter) if isinstance(each, ast.Call)} & {*ast.walk(loop)}

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from metaflow.engine.rehearsal.cues import Cues
 from metaflow.engine.rehearsal.flow import called
 from metaflow.engine.rehearsal.report import Estimate, Share
-from metaflow.engine.rehearsal.sampling import Path, Sampler
+from metaflow.engine.rehearsal.sampling import Sampler
 from metaflow.engine.rehearsal.scaling import Driver, Scale, drivers_of
 from metaflow.engine.rehearsal.stage import Stage
-from metaflow.engine.rehearsal.take import Take, Theatre, perform
+from metaflow.engine.rehearsal.take import TOO_LONG, Take, Theatre, perform
 from metaflow.engine.rehearsal.trace import Spending, Trace, calls_in
 
 SAMPLE = 13
-_PROBES = (47, 131)
-_AFFORDABLE = 1500
-"""Requests in a pass that is only there to count."""
+_SECOND = 37
+_TELLING, _AFFORDABLE = 100, 2500
+"""Requests in a pass that is only there to count: enough to show a law, and the most that it may plan for."""
 _REGROUPING = frozenset(("set", "filter", "groupby", "fromkeys", "setdefault", "defaultdict", "chunks", "Counter"))
 
 
@@ -29,43 +29,73 @@ class Whole:
     exact: bool
 
 
+class _Failed(Exception):
+    def __init__(self, take: Take) -> None:
+        self.take = take
+
+
 async def scaled(theatre: Theatre, sampler: Sampler, take: Take) -> Whole | Take:
     """Gives the pass that failed, if one does."""
     if not sampler.lengths:
         return Whole(take.trace, exact=True)
-    style, full = take.cast.style, sampler.lengths
-    sizes = {size for cues in theatre.cues.values() for size in cues.sizes} | {*sampler.whole_numbers()}
-    sizes = {size for size in sizes if 1 < size < max(full.values())}
-    probes: list[tuple[dict[Path, int], Take]] = [(sampler.sizes(SAMPLE), take)]
-
-    async def probe(cut: dict[Path, int], most: int) -> Take:
-        return await perform(theatre, style, sampler.sample(cut), sampler.short_rows + sum(cut.values()), most)
-
-    for size in (*_PROBES, *(size + 7 for size in _thresholds(sizes))):
-        (cut, last), before = probes[-1], probes[-2:][0]
-        if len(probes) > 1:
-            slope = (last.effects - before[1].effects) / max(max(cut.values()) - max(before[0].values()), 1)
-            if cut != full and last.effects + slope * (max(full.values()) - max(cut.values())) < _AFFORDABLE / 3:
-                size = max(full.values()) if max(full.values()) < 20 * _AFFORDABLE else size
-            if size <= max(cut.values()) or last.effects + slope * (size - max(cut.values())) > 2 * _AFFORDABLE:
-                continue
-        probes.append((cut := sampler.sizes(size), last := await probe(cut, 20 * _AFFORDABLE)))
-        if last.fault:
-            return last
-        if cut == full:
-            return Whole(last.trace, exact=True)
-    traces = [each.trace for _, each in probes]
-    lengths = [Driver([cut[path] for cut, _ in probes], full[path]) for path in sorted(full, key=lambda p: -full[p])]
-    scale = Scale(drivers_of(lengths), sizes)
-    whole = Whole(scale.trace(traces), scale.exact and max(sizes, default=0) < max(probes[-1][0].values()))
-    if whole.exact and not _sifts(theatre.cues[None]):
-        return whole
-    return _recount(await probe(full, _AFFORDABLE // 3), traces, lengths, sizes) or Whole(whole.trace, exact=False)
+    try:
+        return await _Survey(theatre, sampler, take).whole()
+    except _Failed as failed:
+        return failed.take
 
 
-def _thresholds(sizes: set[int]) -> list[int]:
-    """Sizes beyond which a batch, or a batch of batches, has a second one."""
-    return [size for size in sorted(sizes) if size + 7 > _PROBES[-1]][-2:]
+class _Survey:
+    """Repeats one pass with more and more of the inputs. A size is that of the longest."""
+
+    def __init__(self, theatre: Theatre, sampler: Sampler, take: Take) -> None:
+        self._theatre, self._sampler, self._style = theatre, sampler, take.cast.style
+        self._full = max(sampler.lengths.values())
+        self._takes = {SAMPLE: take}
+        sizes = {size for cues in theatre.cues.values() for size in cues.sizes} | {*sampler.whole_numbers()}
+        self._sizes = {size for size in sizes if 1 < size < self._full}
+
+    async def whole(self) -> Whole:
+        size: int | None = _SECOND
+        while size is not None:
+            take = self._takes[size] = await self._perform(size, 20 * _AFFORDABLE)
+            if take.fault:
+                raise _Failed(take)
+            if size >= self._full:
+                return Whole(take.trace, exact=True)
+            size = self._next_size()
+        traces, real = [each.trace for each in self._takes.values()], self._sampler.lengths
+        cuts = [self._sampler.sizes(size) for size in self._takes]
+        lengths = [Driver([cut[path] for cut in cuts], real[path]) for path in sorted(real, key=lambda p: -real[p])]
+        scale = Scale(drivers_of(lengths), self._sizes)
+        trace = scale.trace(traces)
+        if scale.exact and max(self._sizes, default=0) < max(self._takes) and not _sifts(self._theatre.cues[None]):
+            return Whole(trace, exact=True)
+        within_reach = self._effects(self._full) < _AFFORDABLE
+        census = await self._perform(self._full, 2 * _AFFORDABLE if within_reach else _TELLING)
+        if census.fault and census.fault.kind != TOO_LONG:
+            raise _Failed(census)
+        return _recount(census, traces, lengths, self._sizes) or Whole(trace, exact=False)
+
+    def _next_size(self) -> int | None:
+        last = max(self._takes)
+        if self._effects(self._full) < 2 * _TELLING and self._full < 200 * last:
+            return self._full
+        # A batch or a cap shows only in a sample that is longer than it.
+        beyond = [size + 7 for size in self._sizes if size >= last and self._effects(size) < _AFFORDABLE]
+        if len(self._takes) < 3 or self._takes[last].effects < _TELLING:
+            steps = [size for size in (3 * last - 10, 9 * last + 2) if self._effects(size) < 3 * _TELLING]
+            beyond.append(max(steps, default=2 * last - 11))
+        return min(max(beyond), self._full) if beyond else None
+
+    def _effects(self, size: int) -> float:
+        """How many requests a pass of this size would make, going by the last two."""
+        (before, first), (last, second) = list(self._takes.items())[-2:]
+        return second.effects + max(second.effects - first.effects, 0) / (last - before) * (size - last)
+
+    async def _perform(self, size: int, most_effects: int) -> Take:
+        cut = self._sampler.sizes(size)
+        rows = self._sampler.short_rows + sum(cut.values())
+        return await perform(self._theatre, self._style, self._sampler.sample(cut), rows, most_effects)
 
 
 def _recount(census: Take, traces: Sequence[Trace], lengths: list[Driver], sizes: set[int]) -> Whole | None:
@@ -118,12 +148,13 @@ def estimate_of(takes: Sequence[Take], whole: Whole, cues: Cues, stage: Stage, *
 
 
 def _has_untaken_branch(takes: Sequence[Take], cues: Cues) -> bool:
-    """A call that no pass reached, although some reply might."""
+    """A call that no pass reached, although some reply might, or one for each piece of a reply."""
     reached = {place.line for take in takes for site in take.trace for place in site}
     calls = [each for each in cues.script.all(ast.Call) if cues.script.needs_await(each) and each.lineno not in reached]
     calls = [each for each in calls if not isinstance(cues.script.definition(each.func), ast.AsyncFunctionDef)]
     tests = [test for call in calls for test in cues.flow.guards(call) if called(test) != "isinstance"]
-    return cues.flow.from_replies(*tests, control=False)
+    cut = [each for each in cues.script.all(ast.Call) if cues.script.given(each.func) == "chunks"]
+    return cues.flow.from_replies(*tests, *cut, control=False)
 
 
 def _share(spent: Spending, name: str, stage: Stage) -> Share:

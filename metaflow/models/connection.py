@@ -1,4 +1,4 @@
-"""One provider's HTTP client: the openai SDK's raw `post` over aiohttp. Importing this loads the SDK."""
+"""One run's requests to one provider, through the openai SDK's raw `post`. Importing this loads the SDK."""
 
 import asyncio
 import base64
@@ -14,6 +14,7 @@ import httpx2
 import openai
 
 from metaflow.display import escaped
+from metaflow.models.clients import CONNECT_TIMEOUT, Client, client_for
 from metaflow.models.endpoints import Address
 from metaflow.models.failures import Failure, diagnose, one_line
 from metaflow.models.pacing import Gate
@@ -21,19 +22,9 @@ from metaflow.models.sse import EventStream
 from metaflow.models.text import scrubbed
 from metaflow.models.types import Json
 
-_CONNECT_TIMEOUT, _LINGER = 10.0, 0.5
+_LINGER = 0.5
 _BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
-
-
-class _Client(openai.AsyncOpenAI):
-    """Sends the headers that it is given and no others. The SDK would add OPENAI_* variables for any server."""
-
-    own_headers: dict[str, str | openai.Omit]
-
-    @property
-    def default_headers(self) -> dict[str, str | openai.Omit]:
-        return self.own_headers
 
 
 class Connection:
@@ -47,11 +38,16 @@ class Connection:
             pair = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
             self._authorization, self._secrets = f"Basic {pair}", [pair, *secrets]
         self._urls: dict[str, str] = {}
-        self._client: _Client | None = None
+        self._client: Client | None = None
+        headers: dict[str, str | openai.Omit] = {
+            "Authorization": self._authorization or openai.omit,
+            "x-stainless-retry-count": openai.omit,
+        }
+        self._options: openai.RequestOptions = {"headers": {**headers, **address.headers}}
 
     async def post(self, path: str, body: Json, on_event: Callable[[Any], None] | None = None) -> Any:
         """The response's JSON, or None once a stream's events have gone to `on_event`. Raises Failure."""
-        client = self._client or self._open()
+        client = self._client or await self._open()
         try:
             response = await client.post(
                 self._urls.get(path) or self._url(path),
@@ -83,35 +79,12 @@ class Connection:
 
     async def aclose(self) -> None:
         self.gate.reset()
-        client, self._client = self._client, None
-        if client:
-            await client.close()
+        self._client = None
 
-    def _open(self) -> _Client:
-        # A proxy cannot reach our loopback, and without one plain HTTP needs no certificates, which are slow to load.
+    async def _open(self) -> Client:
         local = self._parts.scheme == "http" and self._host in ("localhost", "127.0.0.1", "::1")
-        http = openai.DefaultAioHttpClient(
-            follow_redirects=False,  # a redirect would take the prompt and the provider's own headers elsewhere
-            limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),  # the gate is the limit
-            trust_env=not local,
-            verify=not local,
-        )
-        self._client = client = _Client(
-            api_key=self.address.key or "none",
-            base_url=self._url(""),
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
-            http_client=http,
-        )
-        json_type, agent = "application/json", f"metaflow-agents OpenAI/Python {openai.__version__}"
-        client.own_headers = {"Accept": json_type, "Content-Type": json_type, "User-Agent": agent}
-        headers: dict[str, str | openai.Omit] = {
-            "Authorization": self._authorization or openai.omit,
-            "x-stainless-retry-count": openai.omit,
-            **self.address.headers,
-        }
-        self._options: openai.RequestOptions = {"headers": headers}
-        return client
+        self._client = await client_for(self._url(""), self._authorization, local=local)
+        return self._client
 
     def _url(self, path: str) -> str:
         parts = self._parts
@@ -166,5 +139,5 @@ def _broken(error: BaseException) -> Failure:
             refused = isinstance(each.os_error, ConnectionRefusedError)
             return Failure("unreachable", "the connection was refused" if refused else str(each.os_error))
         if isinstance(each, aiohttp.ConnectionTimeoutError):
-            return Failure("unreachable", f"no connection within {_CONNECT_TIMEOUT:.0f} s")
+            return Failure("unreachable", f"no connection within {CONNECT_TIMEOUT:.0f} s")
     return Failure("passing", f"the connection broke ({type(chain[-1]).__name__})")

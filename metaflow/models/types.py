@@ -1,7 +1,7 @@
 """What the engine needs of a model, whoever serves it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -28,6 +28,8 @@ class Request:
     temperature: float | None = None
     sample: int = 0
     """This request's place among identical ones, so that invented answers can differ and still repeat."""
+    renew: Callable[[Usage], Awaitable[None]] | None = None
+    """Awaited before a retry, with the tokens that the failed try took, if any. A budget may wait or raise here."""
 
 
 @dataclass(slots=True)

@@ -4,7 +4,6 @@ from metaflow.models import Models, pacing, retries
 from metaflow.settings.providers import PROVIDERS
 from metaflow.settings.schema import Settings
 from tests.models.helpers import KEY, Link
-from tests.models.server import Server
 
 
 @pytest.fixture(autouse=True)
@@ -14,12 +13,6 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(retries, "LONGEST_WAIT", 0.01)
     monkeypatch.setattr(pacing, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(pacing, "LONGEST_PAUSE", 0.01)
-
-
-@pytest.fixture
-def server():
-    with Server() as started:
-        yield started
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
 import asyncio
 import json
+import time
 
 import pytest
 
+from metaflow.models import Models
 from metaflow.models.types import Watcher
+from metaflow.settings.schema import Settings
 from tests.models.helpers import NUMBER, Screen, request
 from tests.models.server import Raw, Say, chunk, error, events
 
@@ -96,11 +99,21 @@ async def test_every_form_of_stream_is_read(link, form):
     assert answer["text"] == screen.text == "héllo\u2028"
 
 
-async def test_streams_share_a_connection(link, server):
-    linked = link()
-    for _ in range(3):
-        await linked.ask(screen=Screen())
-    assert len({each.port for each in server.requests}) == 1
+def test_runs_share_a_connection_until_their_loop_ends(server):
+    async def two_runs():
+        for _ in range(2):
+            models = Models(Settings(model="openai/any", env=server.env), print)
+            await models.get("big").complete(request(), Screen().watcher)
+            await models.aclose()
+
+    for _ in range(2):
+        asyncio.run(two_runs())
+    ports = [each.port for each in server.requests]
+    assert ports[0] == ports[1] != ports[2] == ports[3]
+    deadline = time.monotonic() + 30
+    while server._connections:
+        assert time.monotonic() < deadline, "a connection was left open"
+        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ class StepRetry(_Event):
 
 @dataclass(frozen=True, slots=True)
 class ModelCall(_Event):
-    """One turn: exactly what a model saw, and its checked answer."""
+    """One turn: exactly what a model saw, and its checked answer. Under output processors, only with `trace`."""
 
     type: ClassVar = "model-call"
     step: str

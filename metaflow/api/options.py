@@ -62,6 +62,8 @@ class Options(SettingOptions, total=False):
     on_event: "Callable[[Event], object] | None"
     stream: Literal["none", "solo", "all"]
     """Which replies arrive as deltas. `solo` leaves out those within a fan-out."""
+    trace: bool
+    """Let `model-call` events hold text that output processors have not passed."""
 
 
 class JobOptions(Options, total=False):

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from dataclasses import fields
 from typing import Any, Literal, Unpack
 
 from metaflow.api.options import JobOptions, Options, StrPath, take_job
@@ -54,17 +55,17 @@ async def _start(
     mode: Literal["run", "plan", "exec", "program"], goal: str | None, script: Any, options: dict[str, Any]
 ) -> Outcome:
     audience, start = _audience(options), options.pop("start", True)
-    inputs, fields = take_job(options)
+    inputs, job = take_job(options)
     settings = load_settings(**options)
     if mode == "exec":
-        fields["script"], fields["name"] = find_script(script, settings.folder)
-        goal = default_goal(fields["script"]) if goal is None else goal
+        job["script"], job["name"] = find_script(script, settings.folder)
+        goal = default_goal(job["script"]) if goal is None else goal
     with closing(Boxes(settings)) as boxes, Store(settings.store) as store:
         if start and mode != "program":
             boxes.warm()
         from metaflow.engine.creation import create
 
-        id_ = create(store, Spec(mode, goal or "", **fields), settings, inputs)
+        id_ = create(store, Spec(mode, goal or "", **job), settings, inputs)
         del inputs  # the run reads its own copy from the store, and they may be large
         if not start:
             return store.outcome(id_)
@@ -87,4 +88,4 @@ async def _drive(store: Store, run: str, settings: Settings, *parts: Any) -> Out
 
 
 def _audience(options: dict[str, Any]) -> Audience:
-    return Audience(options.pop("on_event", None), options.pop("approve", None), options.pop("stream", "none"))
+    return Audience(**{each.name: options.pop(each.name) for each in fields(Audience) if each.name in options})

@@ -33,9 +33,9 @@ class Follower:
     def follow(self, call: Callable[..., Awaitable[Outcome]], *arguments: Any) -> Outcome:
         """Once a run exists, whatever ends it gives an Outcome."""
         stream = "all" if self._events else "solo" if self._progress.live else "none"
-        approve = self._ask if self._prompts else None
+        audience = {"approve": self._ask if self._prompts else None, "stream": stream, "trace": bool(self._trace)}
         try:
-            return until_signal(call(*arguments, on_event=self._hear, approve=approve, stream=stream, **self._options))
+            return until_signal(call(*arguments, on_event=self._hear, **audience, **self._options))
         except (Interrupted, UsageError) as error:
             if self._finished is None:
                 raise

@@ -77,7 +77,9 @@ class Trusted(Runtime):
         super().__init__(width=run.width, models=run.models.names, inputs=run.inputs, request_context=context)
         self._scope = Scope(attempt, attempt.name, self._answer, None)
         self._scope.on_parked = lambda: attempt.halt(self._scope.waiting())
-        self._scope.ended.add_done_callback(lambda ended: None if ended.cancelled() else attempt.halt(ended.exception()))
+        self._scope.ended.add_done_callback(
+            lambda ended: None if ended.cancelled() else attempt.halt(ended.exception())
+        )
         self._scope.forget_order()
         self._ids = itertools.count(1)
         self._futures: dict[int, asyncio.Future[Json]] = {}

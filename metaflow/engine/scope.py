@@ -1,7 +1,7 @@
 """One pass through one piece of code: takes its effects, and gives back answers in the order of the journal.
 
 A script's course depends on nothing but that order. So a resume replays the recorded answers first, and holds every
-new effect back until the last of them has been given.
+new effect back until the script has taken the last of them: it may yet withdraw that effect, as it did before.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class Job:
     slot: Slot
     task: "asyncio.Task[None] | None" = None
     paid: bool = False
-    """It has left, so it is worth waiting for even when the script no longer wants it."""
+    """It has its place in the budget and is about to leave, or has left. It is seen through, even if unwanted."""
     acting: bool = False
     """Only its deadline, --timeout or a signal may stop it."""
     withdrawn: bool = False
@@ -91,6 +91,7 @@ class Scope:
         self.ended: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.on_parked: Callable[[], None] = lambda: None
         self._replay = Replay(attempt.past.replays[name])
+        self._holding = self._replay.running
         self._counts: dict[str, int] = {}
         self._jobs: dict[int, Job] = {}
         self._recorded: dict[Slot, Job] = {}
@@ -113,7 +114,7 @@ class Scope:
         if self._replay.has(job.slot):
             self._recorded[job.slot] = job
             self._give(self._replay.ask(job.slot))
-        elif not self.replaying:
+        elif not self._holding:
             self._launch(job)
 
     def note(self, note: Json) -> None:
@@ -131,11 +132,15 @@ class Scope:
 
     def forget_order(self) -> None:
         self._give(self._replay.forget_order())
+        self._holding = False
+        for job in [job for job in self._jobs.values() if job.task is None]:
+            self._launch(job)
 
     def idle(self) -> None:
         """The code has taken every answer, and can do nothing more without another."""
         if self.replaying:
             self.attempt.run.recorder.notify("The script took another course than before. Answers that fit are reused.")
+        if self._holding:
             self.forget_order()
         elif self._parked and len(self._parked) == len(self._jobs):
             self.end(self.waiting())
@@ -155,9 +160,6 @@ class Scope:
     def _give(self, entries: list[Entry]) -> None:
         for entry in entries:
             self.deliver(self._recorded.pop((entry.key, entry.occurrence)), json.loads(entry.answer), fresh=False)
-        if not self.replaying:
-            for job in [job for job in self._jobs.values() if job.task is None]:
-                self._launch(job)
 
     def _launch(self, job: Job) -> None:
         self.attempt.start(job, self._answer)

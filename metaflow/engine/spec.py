@@ -41,3 +41,5 @@ class Audience:
     """Gives a Decision, a bool, or None for "nobody is there"; plain or async."""
     stream: Literal["none", "solo", "all"] = "none"
     """Which replies are streamed. `solo` leaves out those within a fan-out."""
+    trace: bool = False
+    """`model-call` events hold even the text that output processors have not passed."""

@@ -16,7 +16,8 @@ from metaflow.models.types import GaveUp, Model, Reply, Request, Watcher
 from metaflow.outcome import Json
 from metaflow.usage import Usage
 
-_REUSED = Usage(reused=1)
+_NOTHING, _REUSED = Usage(), Usage(reused=1)
+_FACTS = ("usage", "finish_reason", "started", "time")
 _DECIDING = ("messages", "schema", "final", "max_tokens", "temperature")
 
 
@@ -64,22 +65,24 @@ class ModelCalls(Handler):
             self._recorder.usage += usage
         if self._recorder.listeners:  # the journal has all this, so the event is not stored again
             name, messages = self._models[job.effect["model"]].name, job.effect["messages"]
+            if job.effect.get("unreleased") and not self._run.audience.trace:
+                messages, answer = [], {name: answer[name] for name in _FACTS}
             times = (answer["started"], answer["time"]) if fresh else (time.time(),) * 2
             self._recorder.emit(events.ModelCall(job.step_id, name, messages, answer, usage, *times), keep=False)
 
     async def _call(self, job: Job, model: Model, request: Request) -> Reply:
         reserved, squeezed = await self._run.budget.reserve(model, request)
-        spent = Usage()
+        spent, left, job.paid = _NOTHING, False, True
         try:
             await self._recorder.synced()  # so that the call counts even if this process is killed
-            job.paid = True
+            left = True
             reply = await model.complete(request, self._watcher(job))
             spent = reply.usage
         except MetaflowError as error:
             spent = error.usage if isinstance(error, GaveUp) else spent
             raise
         except asyncio.CancelledError:
-            if job.paid:
+            if left:
                 spent = reserved if reserved.total_tokens else _cut_short(model, request)
             raise
         finally:

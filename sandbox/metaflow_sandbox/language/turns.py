@@ -49,6 +49,7 @@ class Conversation:
             "max_tokens": self.max_tokens,
             "temperature": self.temperature,
             "quiet": self.quiet or HUSHED.get() or None,
+            "unreleased": HUSHED.get() or None,
         }
         return {name: value for name, value in effect.items() if value is not None}
 

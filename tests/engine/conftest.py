@@ -1,0 +1,9 @@
+import pytest
+
+import metaflow
+
+
+@pytest.fixture
+def history():
+    with metaflow.History() as opened:
+        yield opened

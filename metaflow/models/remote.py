@@ -123,7 +123,7 @@ class RemoteModel(Model):
 class _Call:
     """One request through all its tries."""
 
-    __slots__ = ("_again", "_cap", "_deltas", "_lessons", "_model", "_request", "_unreported", "wasted")
+    __slots__ = ("_again", "_cap", "_deltas", "_lessons", "_model", "_request", "wasted")
 
     def __init__(self, model: RemoteModel, request: Request, watcher: Watcher | None) -> None:
         self._model, self._request, self._cap = model, request, request.max_tokens
@@ -132,16 +132,14 @@ class _Call:
         """What this call has changed, and whether that quirk is now on."""
         self._again = False
         self.wasted: Usage | None = None
-        self._unreported: Usage | None = None
 
     async def attempt(self) -> Reply:
         """One try, put again at once in another form for as long as the server objects to the form."""
         model, gate = self._model, self._model.connection.gate
         while True:
-            if self._unreported and self._request.renew:
-                spent, self._unreported = self._unreported, None
+            if self.wasted and self._request.renew:
+                spent, self.wasted = self.wasted, None
                 await self._request.renew(spent)
-                self._cap = min(filter(None, (self._cap, self._request.max_tokens)), default=None)
             round_ = await gate.enter(again=self._again)
             try:
                 self._again, quirks = True, self._quirks()
@@ -214,7 +212,7 @@ class _Call:
         turn = turn or api.streamed()
         if turn.usage or turn.message.get("content"):
             usage = replace(usage_of(turn.usage, self._request, turn.message, model.tariff), calls=0)
-            self.wasted, self._unreported = self.wasted + usage if self.wasted else usage, usage
+            self.wasted = self.wasted + usage if self.wasted else usage
         raise failure
 
     def _reply(self, turn: Turn, frame: Frame) -> Reply:

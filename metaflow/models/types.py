@@ -29,7 +29,7 @@ class Request:
     sample: int = 0
     """This request's place among identical ones, so that invented answers can differ and still repeat."""
     renew: Callable[[Usage], Awaitable[None]] | None = None
-    """Awaited before a retry, with the tokens that the failed try took, if any. A budget may wait or raise here."""
+    """Is handed a failed try's tokens, which the reply then leaves out, and may delay or forbid the retry."""
 
 
 @dataclass(slots=True)

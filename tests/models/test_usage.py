@@ -3,6 +3,7 @@ import json
 import genai_prices
 import pytest
 
+import metaflow
 from metaflow.settings.providers import PROVIDERS
 from metaflow.settings.schema import Price
 from tests.models.helpers import NUMBER, WEATHER, request
@@ -66,3 +67,18 @@ async def test_the_input_bound_covers_every_byte_that_the_model_reads(link, serv
     sent = server.requests[0]
     read = [*(each["content"] for each in sent["messages"]), json.dumps([schema_of(sent), sent.get("tools")])]
     assert linked.model.input_bound(request("中文" * 500, **options)) >= len("".join(read).encode())
+
+
+async def test_billed_tries_that_fail_cannot_outrun_a_budget(server):
+    server.script = Say("wrong", "error", usage=(50, 100))
+    script = "return await parallel([agent(str(n), max_tokens=100) for n in range(4)])\n"
+    outcome = await metaflow.execute(script, max_total_tokens=1000, allow_weak_sandbox=True)
+    assert outcome.status == "limited"
+    assert 150 * len(server.requests) <= outcome.usage.total_tokens <= 1000
+
+
+async def test_a_billed_try_is_counted_once(server):
+    server.script = [Say("wrong", "error"), "right"] * 2
+    for budget in (None, 10_000):
+        outcome = await metaflow.execute('return await agent("hi")\n', max_total_tokens=budget, allow_weak_sandbox=True)
+        assert (outcome.result, outcome.usage.calls, outcome.usage.total_tokens) == ("right", 1, 30)

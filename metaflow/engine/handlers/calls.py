@@ -73,6 +73,15 @@ class ModelCalls(Handler):
     async def _call(self, job: Job, model: Model, request: Request) -> Reply:
         reserved, squeezed = await self._run.budget.reserve(model, request)
         spent, left, job.paid = _NOTHING, False, True
+
+        async def renew(wasted: Usage) -> None:
+            nonlocal reserved
+            self._run.budget.settle(reserved, wasted)
+            reserved = _NOTHING
+            reserved, _ = await self._run.budget.reserve(model, request)
+
+        if reserved.total_tokens:  # a try that was billed and failed has used this reservation up
+            request.renew = renew
         try:
             await self._recorder.synced()  # so that the call counts even if this process is killed
             left = True
@@ -86,7 +95,8 @@ class ModelCalls(Handler):
                 spent = reserved if reserved.total_tokens else _cut_short(model, request)
             raise
         finally:
-            self._run.budget.settle(reserved, spent)
+            if reserved.calls:
+                self._run.budget.settle(reserved, spent)
         if squeezed and reply.finish_reason == "length":
             raise LimitError("What is left of the budget was too little for a whole reply.")
         return reply

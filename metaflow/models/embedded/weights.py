@@ -153,7 +153,7 @@ def _download(model: str, notify: Notify) -> Path:
     info = hub.model_info(model, files_metadata=True)
     # Repositories also hold ONNX exports, training logs and second copies of the weights.
     files = {
-        each.rfilename: each.size or 0
+        each.rfilename: each.size or _size_by_head(model, each.rfilename)
         for each in info.siblings or ()
         if each.rfilename.endswith(_WANTED) and "/" not in each.rfilename and not each.rfilename.startswith("consol")
     }
@@ -180,8 +180,15 @@ def _download(model: str, notify: Notify) -> Path:
         for name in sorted(files, key=files.__getitem__):
             before = done
             path = hub.hf_hub_download(model, name, tqdm_class=Bar)
-            done = before + files[name]
+            done = max(done, before + files[name])
     return Path(path).parent
+
+
+def _size_by_head(model: str, name: str) -> int:
+    """A mirror may list files without their sizes, and then there would be no progress to show."""
+    import huggingface_hub as hub
+
+    return (hub.get_hf_file_metadata(hub.hf_hub_url(model, name)).size or 0) if name.endswith(".safetensors") else 0
 
 
 def _size(count: float) -> str:

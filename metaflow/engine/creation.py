@@ -16,6 +16,7 @@ from metaflow.outcome import Json
 from metaflow.settings import Settings
 from metaflow.settings.stored import to_stored
 from metaflow.store import Store
+from metaflow.tools.toolbox import built_in_tools
 from metaflow_sandbox.jsonschema import compile_schema
 
 
@@ -70,4 +71,5 @@ def _fallback(spec: Spec, settings: Settings, inputs: Json, models: Roster) -> J
         return {"name": wanted, "source": workflows.find_script(Path(wanted), settings.folder)[0]}
     from metaflow.architect import fallback_source
 
-    return {"name": None, "source": fallback_source(briefing.brief_of(spec, settings, inputs, models, {}))}
+    tools = {tool.name: tool for tool in built_in_tools(settings)}  # no MCP server has started yet
+    return {"name": None, "source": fallback_source(briefing.brief_of(spec, settings, inputs, models, tools))}

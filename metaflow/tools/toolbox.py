@@ -118,13 +118,8 @@ def _unsendable(arguments: Json) -> str | None:
     return None
 
 
-@asynccontextmanager
-async def open_toolbox(settings: Settings, *, complete: bool = True) -> AsyncIterator[Toolbox]:
-    """Check the grants and start the MCP servers. Raises UsageError, naming the flag.
-
-    Every run comes through here, so the code behind a grant is loaded only if that grant was given.
-    `complete` is false for a program, whose agents bring tools of their own.
-    """
+def built_in_tools(settings: Settings) -> list[Tool]:
+    """Every run comes through here, so the code behind a grant is loaded only if that grant was given."""
     tools: list[Tool] = []
     if settings.allow_read or settings.allow_write:
         from metaflow.tools.files import file_tools
@@ -138,6 +133,16 @@ async def open_toolbox(settings: Settings, *, complete: bool = True) -> AsyncIte
         from metaflow.tools.commands import command_tools
 
         tools += command_tools(settings)
+    return tools
+
+
+@asynccontextmanager
+async def open_toolbox(settings: Settings, *, complete: bool = True) -> AsyncIterator[Toolbox]:
+    """Check the grants and start the MCP servers. Raises UsageError, naming the flag.
+
+    `complete` is false for a program, whose agents bring tools of their own.
+    """
+    tools = built_in_tools(settings)
     if settings.tools:
         from metaflow.tools.functions import tool_from_function
 

@@ -79,7 +79,8 @@ def test_a_cut_off_script_is_refused_though_it_parses(before):
 
 
 @pytest.mark.parametrize(
-    "reply", ["", "Paris.", "42", fenced('{"a": 1}\n', "json"), f"<think>{fenced(DRAFT)}</think>", f"<think>\n{fenced(DRAFT)}"]
+    "reply",
+    ["", "Paris.", "42", fenced('{"a": 1}\n', "json"), f"<think>{fenced(DRAFT)}</think>", f"<think>\n{fenced(DRAFT)}"],
 )
 def test_a_reply_without_a_script_is_named_as_such(reply):
     with pytest.raises(ScriptError, match="holds no script") as caught:

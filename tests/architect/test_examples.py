@@ -1,0 +1,30 @@
+"""The scripts that the architect learns from."""
+
+from pathlib import Path
+
+import pytest
+
+import metaflow
+from metaflow.architect.texts import ROOT
+from tests.architect.helper import files
+
+pytestmark = pytest.mark.anyio
+
+INPUTS = {
+    "claims": [{"amount": "12"}, {"amount": "900"}],
+    "policy": "Up to 50.",
+    "logs": files(**{f"log{number}": "It broke." for number in range(10)}),
+    "message": "I was charged twice.",
+    "release": "We doubled.",
+    "audit": "They did not.",
+}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+async def test_an_example_checks_clean_and_runs(path):
+    Path("config").mkdir()
+    Path("config/app.toml").write_text("colour = 'red'\n")
+    job = {"inputs": INPUTS, "allow_read": ["."]}
+    assert (await metaflow.check(path, **job)).findings == []
+    outcome = await metaflow.execute(path, mock=True, **job)
+    assert outcome.result, outcome.error

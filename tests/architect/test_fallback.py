@@ -1,0 +1,119 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from metaflow.architect.shapes import LARGE_PIECE, SMALL_PIECE
+from metaflow_sandbox.language.text import count_tokens
+from tests.architect.helper import REFUSAL, Worker, fallen_back, files, planned, record
+
+TEXT = {"type": "string"}
+ROWS = [{"id": f"{number:03}"} for number in range(30)]
+PAGE = "# Tea\n\nBoil water.\n\n```sh\nbrew --hot\n```\n\nPour it.\n\n~~~~\n```\nnested\n```\n~~~~\n"
+
+
+def choosing(word, rule=lambda ask: None):
+    """Answers the fallback's questions about how to work with `word`."""
+    return Worker(lambda ask: json.dumps(word) if word in (ask.schema or {}).get("enum", ()) else rule(ask))
+
+
+def keeping_marks(ask):
+    return None if ask.schema else " ".join(re.findall(r"mark\d+", ask.text)) + " and padding" * 600
+
+
+def test_a_bare_goal_is_split_worked_on_and_merged():
+    def rule(ask):
+        return ["Cats", "Dogs", "Fish"] if ask.schema else REFUSAL if "Dogs" in ask.prompt else f"on {ask.prompt[:4]}"
+
+    outcome = fallen_back("Pets.", worker := Worker(rule))
+    assert worker.given("notes") == ["on Cats\n\non Fish"]
+    assert outcome.result == "on Pets"
+    assert ["part 2" in each.step for each in outcome.failures] == [True]
+
+
+def test_a_goal_that_cannot_be_split_is_done_whole():
+    outcome = fallen_back("Pets.", worker := Worker(lambda ask: REFUSAL if ask.schema else "done"))
+    assert [ask.prompt[:5] for ask in worker.asks] == ["Split", "Pets.", "Pets."]
+    assert [each.dismissed for each in outcome.failures] == [True]
+
+
+def test_every_row_comes_back_in_order_and_a_failed_one_is_marked():
+    def rule(ask):
+        if "item" not in ask.data:
+            return ["twice"]
+        number = int(json.loads(ask.data["item"])["id"])
+        return REFUSAL if number == 7 else {"twice": str(2 * number)}
+
+    fallen_back(worker=Worker(rule), wants="table", inputs={"rows": ROWS})
+    rows = list(csv.DictReader(Path("out.csv").read_text(encoding="utf-8-sig").splitlines()))
+    assert [(row["id"], row["twice"]) for row in rows] == [(f"{n:03}", "" if n == 7 else str(2 * n)) for n in range(30)]
+    assert [row["id"] for row in rows if row["error"]] == ["007"]
+
+
+def test_other_inputs_are_shown_with_every_item():
+    fallen_back(worker=(worker := Worker()), wants="table", inputs={"rows": ROWS[:3], "policy": "Be kind."})
+    assert worker.given("policy") == ["Be kind."] * 3
+
+
+def test_a_report_has_a_section_for_every_file():
+    worker = choosing("each", lambda ask: REFUSAL if "b.md" in ask.data else "Fine.")
+    report = fallen_back(worker=worker, wants="text", inputs={"code": files(a="1", b="2", c="3")}).result
+    assert re.fullmatch(r"## a.md\n\nFine.\n\n## b.md\n\n\*\*Failed:\*\* .*not this one\n\n## c.md\n\nFine.", report)
+
+
+@pytest.mark.parametrize("through", ["fallback", "plan"])
+def test_a_rewrite_never_sends_or_changes_code(through):
+    def rule(ask):
+        return REFUSAL if "Hard" in ask.data["text"] else f"```markdown\n{ask.data['text'].upper()}\n```"
+
+    worker = choosing("rewrite", rule)
+    job = {"worker": worker, "wants": "files", "inputs": {"docs": files(tea=PAGE, bad="Hard.", empty="")}}
+    fallen_back(**job) if through == "fallback" else planned({"each": "Shout.", "reply": "new text"}, **job)
+    written = {path.name: path.read_text() for path in Path("out").iterdir()}
+    shouted = PAGE.replace("Tea", "TEA").replace("Boil water", "BOIL WATER").replace("Pour it", "POUR IT")
+    assert written == {"tea.md": shouted, "empty.md": ""}
+    assert not any("brew" in ask.text or "nested" in ask.text for ask in worker.asks)
+
+
+@pytest.mark.parametrize(("writes", "piece"), [("script", LARGE_PIECE), ("plan", SMALL_PIECE)])
+@pytest.mark.parametrize("kind", ["text", "table", "folder"])
+def test_what_is_too_long_is_split_and_merged_in_stages(kind, writes, piece):
+    parts = [f"mark{number} " + "word " * (piece // 2) for number in range(12)]
+    material = {
+        "text": "\n\n".join(parts),
+        "table": [{"cell": part} for part in parts],
+        "folder": files(one="\n\n".join(parts[:6]), **{f"f{n}": part for n, part in enumerate(parts[6:])}),
+    }
+    worker = choosing("answer" if kind == "text" else "all", keeping_marks)
+    outcome = fallen_back(worker=worker, inputs={"material": material[kind]}, architect_writes=writes)
+    assert re.findall(r"\d+", outcome.result) == [str(number) for number in range(12)]
+    assert max(count_tokens(ask.text) for ask in worker.asks) < piece + 200
+    assert any("padding" in text for text in worker.given("text")), "no notes were merged again"
+
+
+@pytest.mark.parametrize("inputs", [{}, {"rows": ROWS[:3]}, {"pages": files(a="One.", b="Two.")}])
+def test_the_users_schema_binds_the_result(inputs):
+    schema = record(title=TEXT, count={"type": "integer", "minimum": 40, "maximum": 40})
+    assert fallen_back(inputs=inputs, schema=schema).result["count"] == 40
+
+
+def test_a_schema_that_lists_rows_is_met_one_row_at_a_time():
+    schema = record(rows={"type": "array", "items": {"$ref": "#/$defs/row"}}) | {"$defs": {"row": record(id=TEXT)}}
+    worker = Worker(lambda ask: ask.data["item"])
+    assert fallen_back(worker=worker, inputs={"rows": ROWS}, schema=schema).result == {"rows": ROWS}
+
+
+@pytest.mark.parametrize("inputs", [{}, {"book": "Word. " * 6000}, {"rows": ROWS[:2]}, {"pages": files(a="One.")}])
+@pytest.mark.parametrize(("wants", "shape"), [("text", str), ("table", list), ("files", dict)])
+def test_the_result_has_the_shape_of_its_destination(inputs, wants, shape):
+    result = fallen_back(wants=wants, inputs=inputs).result
+    assert isinstance(result, shape)
+    assert result
+
+
+def test_it_looks_things_up_but_never_acts():
+    fallen_back(worker=(worker := Worker()), allow_read=["."], allow_write=["."])
+    offered = {tool["name"] for ask in worker.asks for tool in ask.request.tools}
+    assert offered == {"read_file", "list_files", "search_files"}

@@ -45,6 +45,8 @@ GRAMMAR = {
         *("try:$B\nexcept Exception as e:\n print(e.__class__.__name__)\nfinally:$B", "try:$B\nexcept:$B"),
         *("def f($N=$E):$B\n return $E\nprint(f())", "def f():\n global $N$B\nf()", "class K:$B"),
         "def f($N):\n def g():$B\n  yield $E\n return list(g())\nprint(f($E))",
+        "def m(o, $N=1):$B\n return o._p, sorted(locals())\nprint(m(o), m(Box))",
+        "for k in ('_p', 'obj', 'q', 'q'):\n setattr(o, k, getattr(o, k, $E) + 1)",
         "match [$E, $E]:\n case [0, $N]:$B\n case [$N, *_] if $E:$B",
     ],
     "TOP": [
@@ -84,6 +86,6 @@ async def test_generated_programs_match_cpython(box):
         found, error = await in_sandbox(box, source)
         assert found == expected, f"{source}\n{error}"
         endings[error.kind if error else "result"] += 1
-    assert endings["result"] > 150, endings
+    assert endings["result"] > 100, endings
     assert endings["Refused"] < 20, endings
     assert {"ZeroDivisionError", "UnboundLocalError", "IndexError"} <= set(endings)

@@ -44,5 +44,10 @@ def test_what_is_no_schema_is_a_value_error(text):
 
 @pytest.mark.anyio
 async def test_the_check_works_in_the_jail(box):
-    source = "try: validate({'a': 'x'}, {'properties': {'a': {'pattern': '^\\\\d$'}}})\nexcept SchemaError as e: return str(e)"
+    source = """
+try:
+    validate({"a": "x"}, {"properties": {"a": {"pattern": "^y$"}}})
+except SchemaError as error:
+    return str(error)
+"""
     assert 'a: "x" does not match' in await value_of(box, source)

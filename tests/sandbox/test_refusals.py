@@ -76,6 +76,8 @@ ESCAPES = {
     "a name for a type checker that runs": "TYPE_CHECKING = True\nif TYPE_CHECKING: from typing import sys",
     "code objects": "from types import CodeType",
     "an encoding that is not loaded": "'a'.encode('shift-jis')",
+    "pydantic's imports by their home": "from pydantic.types import ImportString",
+    "a format field in a quoted annotation": "import typing\ntyping.ForwardRef('\"{0.__globals__}\".format(agent)')",
     "io.open": "import io\nio.open",
     "__import__": "__import__('os')",
     "a module": "import os.path",
@@ -123,3 +125,28 @@ async def test_an_optional_import_runs_only_if_it_could_be_missing_in_cpython(bo
     attempt = "try:\n import {} as m\nexcept ImportError:\n m = 0\nreturn m".format
     assert await value_of(box, attempt("numpy")) == 0
     assert (await fault_of(box, attempt("os"))).kind == "Refused"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(self): return self._outside\nf(own), f(own), f(loop)",
+        "def f(self): self = loop; return self._outside\nf(own)",
+        "def f(self): return [self._outside for self in [own, loop]]\nf(own)",
+        "def f(self): return (lambda self: self._outside)(loop)\nf(own)",
+        "def f(self, x=own._outside + loop._outside): return self._outside",
+        "for name in ('__name__', '__name__', '__globals__'): getattr(agent, name)",
+        "for name in ('__name__', Liar('__globals__')): getattr(agent, name)",
+        "for name in ('label', 'label', '_outside'): setattr(loop, name, 1)",
+    ],
+)
+async def test_what_passed_a_guard_once_lets_nothing_else_through(box, source):
+    prelude = """
+import asyncio
+class Own: _outside = 1
+class Liar(str):
+    __hash__, __eq__ = lambda _: hash("__name__"), lambda *_: True
+own, loop = Own(), asyncio.get_running_loop()
+"""
+    error = await fault_of(box, f"{prelude}{source}\nreturn 'escaped'")
+    assert (error.kind, error.line) == ("Refused", 7), error

@@ -42,7 +42,12 @@ return *first, time.time()
 
 
 async def test_chance_follows_the_seed(box):
-    source = "import random\na = random.random()\nrandom.seed()\nreturn a, random.random(), random.Random().random()"
+    source = """
+import random, uuid
+first = random.random()
+random.seed()
+return first, random.random(), random.Random().random(), uuid.uuid4()
+"""
     first, again, other = [await value_of(box, source, seed=seed) for seed in (1, 1, 2)]
     assert first == again
     assert not set(first) & set(other)

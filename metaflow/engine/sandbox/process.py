@@ -62,7 +62,7 @@ class Process:
             os.close(lifeline)
 
     def limit_memory(self, input_bytes: int) -> None:
-        """The script's share comes on top of the interpreter and the inputs. The jail keeps the child from raising it."""
+        """The script's share comes on top of the interpreter and the inputs. The jailed child cannot raise it."""
         if sys.platform == "linux":
             import resource
 

@@ -8,11 +8,12 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextvars import Context
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 from metaflow_sandbox.python.guards import refuse
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class Outside(Protocol):
@@ -86,12 +87,16 @@ class Loop(asyncio.AbstractEventLoop):
                 asyncio._enter_task(self, caller)
         return task.result()
 
-    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:
+    def call_soon(
+        self, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
+    ) -> asyncio.Handle:
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append(handle)
         return handle
 
-    def call_later(self, delay: float, callback: Any, *args: Any, context: Context | None = None) -> _Timer:
+    def call_later(
+        self, delay: float, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
+    ) -> _Timer:
         timer = _Timer(self._now + delay, callback, args, self, context)
 
         def fire() -> None:
@@ -104,7 +109,9 @@ class Loop(asyncio.AbstractEventLoop):
             timer.withdraw = self._outside.start_timer(delay, fire)
         return timer
 
-    def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> _Timer:
+    def call_at(
+        self, when: float, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
+    ) -> _Timer:
         return self.call_later(round(when - self._now, 9), callback, *args, context=context)
 
     def _timer_handle_cancelled(self, timer: _Timer) -> None:
@@ -130,7 +137,7 @@ class Loop(asyncio.AbstractEventLoop):
         for task in sorted((each for each in self._tasks if each._log_traceback), key=hash):
             self.call_exception_handler({"exception": task.exception()})
 
-    def run_in_executor(self, executor: object, func: Any, *args: Any) -> asyncio.Future[Any]:
+    def run_in_executor(self, executor: object, func: Callable[[*Ts], T], *args: *Ts) -> asyncio.Future[T]:
         """There are no threads, and a script's functions only compute, so this one runs in its turn."""
 
         async def call() -> Any:

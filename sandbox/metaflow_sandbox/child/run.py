@@ -50,7 +50,8 @@ class Run(Runtime):
         super().__init__(**{key: order[key] for key in ("width", "models", "inputs", "request_context")})
         self._order, self._channel, self._limits = order, channel, limits
         self._source: str = order["source"]
-        self._loop, self._printer = Loop(self), Printer(self._note)
+        self._loop = Loop(self)  # type: ignore[abstract]  # the missing methods are added as refusals
+        self._printer = Printer(self._note)
         self._ids = itertools.count(1)
         self._waiting: dict[int, tuple[Callable[[Json], None], bool]] = {}
         """By effect id: what takes the answer, and whether it is a timer's."""

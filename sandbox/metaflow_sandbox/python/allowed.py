@@ -16,8 +16,9 @@ MODULES = _words("""
 """What the architect is taught."""
 
 IMPORTABLE = MODULES | _words("""
-    asyncio.exceptions base64 calendar graphlib html json.decoder pprint pydantic.alias_generators pydantic.dataclasses
-    types typing_extensions urllib.parse
+    annotated_types asyncio.exceptions base64 calendar graphlib html json.decoder numbers pprint
+    pydantic.alias_generators pydantic.dataclasses pydantic.fields pydantic.functional_validators pydantic.types
+    pydantic_core types typing_extensions urllib.parse uuid
 """)
 """Those, and others that only compute, which a model may reach for all the same."""
 
@@ -57,7 +58,7 @@ MODULE_ADVICE = {
         "sys argparse": f"Take values from `inputs`. {_EXIT}",
         "threading multiprocessing concurrent": "Use `await parallel([...])`",
         "logging warnings traceback tqdm": "Use print() and phase()",
-        "uuid secrets": "Use `random`, which is seeded per run, or a counter",
+        "secrets": "Use `random`, which is seeded per run, or a counter",
         "zoneinfo pytz dateutil": "Use `datetime`, with timezone(timedelta(hours=...)) for an offset",
     }.items()
     for name in names.split()
@@ -72,6 +73,7 @@ DUNDERS = frozenset(
         reversed contains getitem setitem delitem missing getattr setattr delattr get set delete enter exit aenter aexit
         aiter anext await copy deepcopy eq ne lt le gt ge neg pos abs invert int float index round floor ceil trunc
         del dir sizeof length_hint defaults kwdefaults func abstractmethods fields_set value type_params
+        pydantic_extra pydantic_fields_set
     """)
     | {
         side + operator

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from metaflow_sandbox.python.allowed import REFUSED_BUILTINS
-from metaflow_sandbox.python.guards import is_dunder, is_plain, refuse
+from metaflow_sandbox.python.guards import is_dunder, is_plain, refuse, template_objection
 
 _UNGUARDED = {*REFUSED_BUILTINS, "getattr", "setattr", "delattr", "vars", "globals", "locals", "sys"}
 
@@ -30,8 +30,11 @@ def _suspect(text: str) -> str | None:
     except SyntaxError:
         return None
     for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute) and not is_plain(node.attr):
-            return f".{node.attr}"
-        if isinstance(node, ast.Name) and (node.id in _UNGUARDED or is_dunder(node.id)):
-            return node.id
+        match node:
+            case ast.Attribute(ast.Constant(str(template)), "format") if not template_objection(template):
+                pass
+            case ast.Attribute(attr=name) if not is_plain(name):
+                return f".{name}"
+            case ast.Name(name) if name in _UNGUARDED or is_dunder(name):
+                return name
     return None

@@ -3,21 +3,28 @@
 import ctypes
 import datetime
 import gc
+import itertools
 import time
 from collections.abc import Callable
 from typing import Any
 
 _start = 0.0
 _elapsed: Callable[[], float] = float
+_readings = itertools.count()
 
 
 def reset(start: float, elapsed: Callable[[], float]) -> None:
-    global _start, _elapsed
-    _start, _elapsed = start, elapsed
+    global _start, _elapsed, _readings
+    _start, _elapsed, _readings = start, elapsed, itertools.count()
 
 
 def now() -> float:
     return _start + _elapsed()
+
+
+def _stopwatch() -> float:
+    """Each reading takes a microsecond, so that a rate never divides by zero and a loop that polls it ends."""
+    return _elapsed() + next(_readings) / 1e6
 
 
 def install() -> None:
@@ -38,7 +45,7 @@ def _patch(cls: type, **methods: Callable[..., Any]) -> None:
 
 def time_functions() -> dict[str, Callable[..., Any]]:
     """What stands in for the functions of `time` that read a clock."""
-    clocks = {"time": now} | dict.fromkeys(("monotonic", "perf_counter", "process_time"), lambda: _elapsed())
+    clocks = {"time": now} | dict.fromkeys(("monotonic", "perf_counter", "process_time"), _stopwatch)
     return {
         **clocks,
         **{f"{name}_ns": lambda read=read: round(read() * 1e6) * 1000 for name, read in clocks.items()},

@@ -9,7 +9,8 @@ from types import CodeType
 from typing import NamedTuple
 
 from metaflow_sandbox.python import guards
-from metaflow_sandbox.python.policy import Policy, Refusal, call, names_bound
+from metaflow_sandbox.python.policy import Policy, Refusal, names_bound
+from metaflow_sandbox.python.rewrites import call
 from metaflow_sandbox.wire import SCRIPT
 
 TOP_LEVEL = "<module>"
@@ -100,9 +101,9 @@ def _return_what_was_run(body: list[ast.stmt]) -> None:
     """A script that ends in `asyncio.run(main())`, and at most prints after it, gives main's value."""
     for statement in reversed(body):
         match statement:
-            case ast.If(body=inner, orelse=[]):
-                _return_what_was_run(inner) if statement is body[-1] else None
-            case ast.Expr(value) | ast.Assign(value=value) | ast.AnnAssign(value=value) if _is_run(value):
+            case ast.If(body=inner, orelse=[]) if statement is body[-1]:
+                _return_what_was_run(inner)
+            case ast.Expr(value) | ast.Assign(value=value) | ast.AnnAssign(value=value) if value and _is_run(value):
                 statement.value = _kept(value)
                 body.append(ast.copy_location(ast.Return(ast.Name(_KEPT, ast.Load())), statement))
             case ast.Expr(ast.Call(ast.Name("print"), [value]) as printing) if _is_run(value):
@@ -120,7 +121,7 @@ def _kept(value: ast.expr) -> ast.expr:
     return ast.copy_location(ast.NamedExpr(ast.Name(_KEPT, ast.Store()), value), value)
 
 
-def _is_run(node: ast.expr | None) -> bool:
+def _is_run(node: ast.expr) -> bool:
     match node:
         case ast.Call(ast.Attribute(ast.Name("asyncio"), "run") | ast.Attribute(attr="run_until_complete")):
             return True

@@ -14,10 +14,16 @@ from metaflow_sandbox.python.allowed import DUNDERS, PUBLIC_UNDERSCORES
 FORMATTERS = ("format", "format_map")
 
 # Compiled scripts reach the guards under names that are not identifiers, so no script can shadow or spell them.
-OWNER, READER, TYPE, OWN_TYPES, CAUGHT, RETURN = "<owner>", "<reader>", "<type>", "<own>", "<caught>", "<return>"
+OWNER, IS_OWN, READER, CAUGHT, RETURN = "<owner>", "<is own>", "<reader>", "<caught>", "<return>"
+OWN_TYPES, OWN_CLASSES, PLAIN_NAMES = "<own types>", "<own classes>", "<plain names>"
+TYPE, ID, STR = "<type>", "<id>", "<str>"
+REAL = {"getattr": "<getattr>", "setattr": "<setattr>"}
 
+# What has passed a guard. Compiled code looks here first.
 own_types: set[type] = set()
-"""Classes of the script whose instances have passed `owner`. Compiled code looks here first."""
+own_classes: dict[int, type] = {}
+plain_names: set[str] = set()
+_MAX_PLAIN_NAMES = 4096
 own_attributes: dict[tuple[int, str], object] = {}
 """Private attributes that the script added to a library's objects, which are held so that their ids stay theirs."""
 
@@ -59,13 +65,9 @@ def owner(target: Any, name: str, writing: bool = False) -> Any:
             refuse("`.obj` of an AttributeError is not available: use `.name` or str(error)")
         return target
     subject = target.__self_class__ if type(target) is super else target
-    if isinstance(subject, type | FunctionType):
-        own = subject.__module__ == "__main__"
-    elif own := _is_own(type(subject)):
-        own_types.add(type(subject))
-    else:
-        own = type(subject) is SimpleNamespace or (name == "__dict__" and isinstance(subject, BaseException))
-    if own or (id(subject), name) in own_attributes:
+    if is_own(subject) or (id(subject), name) in own_attributes:
+        return target
+    if name == "__dict__" and isinstance(subject, BaseException):
         return target
     if hasattr(target, name):
         holder = getattr(subject, "__name__", type(subject).__name__)
@@ -75,9 +77,42 @@ def owner(target: Any, name: str, writing: bool = False) -> Any:
     return target
 
 
-def _is_own(cls: type) -> bool:
-    """Before Python 3.12, `make_dataclass` puts its classes in `types`."""
-    return cls.__module__ == "__main__" or (cls.__module__ == "types" and hasattr(cls, "__dataclass_fields__"))
+def is_own(subject: Any) -> bool:
+    """Whether the script defined it, or its class. Before Python 3.12, `make_dataclass` puts classes in `types`."""
+    kind = type(subject)  # isinstance could run the script's __getattribute__
+    if kind is FunctionType:
+        return bool(subject.__module__ == "__main__")
+    cls = subject if issubclass(kind, type) else kind
+    made = cls.__module__ == "types" and hasattr(cls, "__dataclass_fields__")
+    if not (cls.__module__ == "__main__" or made or kind is SimpleNamespace):
+        return False
+    if cls is subject:
+        own_classes[id(cls)] = cls
+    else:
+        own_types.add(cls)
+    return True
+
+
+def begin_run() -> dict[str, Any]:
+    """Forgets the last run's objects, and gives what compiled code needs among its builtins."""
+    for known in (own_types, own_classes, own_attributes):
+        known.clear()
+    return {
+        OWNER: owner,
+        IS_OWN: is_own,
+        READER: reader,
+        TYPE: type,
+        ID: id,
+        STR: str,
+        OWN_TYPES: own_types,
+        OWN_CLASSES: own_classes,
+        PLAIN_NAMES: plain_names,
+        REAL["getattr"]: getattr,
+        REAL["setattr"]: setattr,
+        "getattr": get_attribute,
+        "setattr": set_attribute,
+        "delattr": delete_attribute,
+    }
 
 
 def reader(target: Any, name: str) -> Any:
@@ -126,8 +161,15 @@ def _checked(target: Any, name: str, writing: bool = False) -> str:
     return name
 
 
+def _passes(name: str) -> bool:
+    plain = type(name) is str and is_plain(name)
+    if plain and len(plain_names) < _MAX_PLAIN_NAMES:
+        plain_names.add(name)
+    return plain
+
+
 def get_attribute(target: Any, name: str, /, *default: Any) -> Any:
-    if type(name) is str and is_plain(name):
+    if _passes(name):
         return getattr(target, name, *default)
     value = getattr(target, name, *default)
     if default and value is default[0]:
@@ -137,7 +179,7 @@ def get_attribute(target: Any, name: str, /, *default: Any) -> Any:
 
 
 def set_attribute(target: Any, name: str, value: Any, /) -> None:
-    setattr(target, _checked(target, name, writing=True), value)
+    setattr(target, name if _passes(name) else _checked(target, name, writing=True), value)
 
 
 def delete_attribute(target: Any, name: str, /) -> None:

@@ -27,17 +27,23 @@ _ONLY = {
     "time": """
         altzone asctime ctime daylight gmtime localtime mktime monotonic monotonic_ns perf_counter perf_counter_ns
         process_time process_time_ns sleep strftime strptime struct_time time time_ns timezone tzname""",
+    "pydantic.fields": "ComputedFieldInfo Field FieldInfo PrivateAttr computed_field",
+    "pydantic.functional_validators": """
+        AfterValidator BeforeValidator PlainValidator WrapValidator field_validator model_validator""",
+    "pydantic_core": "PydanticCustomError PydanticUndefined ValidationError from_json to_json to_jsonable_python",
     "types": "MappingProxyType NoneType SimpleNamespace UnionType",
     "typing_extensions": " ".join([*typing.__all__, "ReadOnly TypeAliasType TypeIs deprecated override"]),
     "urllib": "",
+    "uuid": "NAMESPACE_DNS NAMESPACE_OID NAMESPACE_URL NAMESPACE_X500 UUID uuid3 uuid4 uuid5",
 }
 _WITHOUT = {
     "collections": "UserString",
-    "contextlib": "chdir redirect_stderr redirect_stdout",
+    "contextlib": "chdir redirect_stderr",
     "datetime": "datetime_CAPI",
     "enum": "global_enum",
     "hashlib": "file_digest",
     "pydantic": "DirectoryPath EmailStr FilePath ImportString NameEmail NewPath validate_email",
+    "pydantic.types": "DirectoryPath FilePath ImportString NewPath",
     "random": "SystemRandom",
     "string": "Formatter",
     "unicodedata": "ucnhash_CAPI",
@@ -46,6 +52,8 @@ _ADVICE = {
     "EmailStr": "use `str` with Field(pattern=...)",
     "Formatter": "use str.format() or an f-string",
     "SystemRandom": "use random.Random()",
+    "Runner": "use `await`, or asyncio.run()",
+    "uuid1": "use uuid4()",
     "open": "read the user's data from `inputs`",
 }
 
@@ -84,7 +92,8 @@ def exported(module: str) -> frozenset[str]:
     present = {*dir(real), *getattr(real, "__all__", ())}
     if module in _ONLY:
         return frozenset(present.intersection(_ONLY[module].split())).union(submodules(module))
-    listed = getattr(real, "__all__", None) or [name for name in present if not name.startswith("_")]
+    public = [name for name, value in vars(real).items() if name[0] != "_" and not isinstance(value, ModuleType)]
+    listed = getattr(real, "__all__", None) or public
     return frozenset(listed).union(submodules(module)) - set(_WITHOUT.get(module, "").split())
 
 

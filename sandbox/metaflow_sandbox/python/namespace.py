@@ -5,6 +5,7 @@ import builtins
 import math
 import random
 import sys
+import uuid
 from collections.abc import Coroutine
 from types import CodeType, ModuleType
 from typing import Any, NoReturn, Protocol
@@ -30,10 +31,9 @@ class Namespace:
         self._language = NAMES | {name: order[name] for name in modules.RUN_NAMES}
         self._facades: dict[str, ModuleType] = {}
         self._module = ModuleType("__main__")
+        self._identifiers = random.Random(f"uuid {order['seed']}")  # as in CPython, they leave `random` as it is
         random.seed(order["seed"])
         clock.reset(order["now"], loop.time)
-        guards.own_types.clear()
-        guards.own_attributes.clear()
         modules.forget_settings()
 
     def start(self, code: CodeType) -> Coroutine[Any, Any, Any]:
@@ -47,17 +47,11 @@ class Namespace:
     def _builtins(self) -> dict[str, Any]:
         return {name: getattr(builtins, name) for name in (*BUILTINS, "__build_class__")} | {
             "__import__": self._import,
-            "getattr": guards.get_attribute,
-            "setattr": guards.set_attribute,
-            "delattr": guards.delete_attribute,
+            **guards.begin_run(),
             "globals": lambda: Scope(vars(self._module)),
             "locals": lambda: local_names(sys._getframe(1)),
-            "vars": lambda *of: vars(guards.owner(*of, "__dict__")) if of else local_names(sys._getframe(1)),
+            "vars": lambda *of: vars(guards.owner(of[0], "__dict__"), *of[1:]) if of else local_names(sys._getframe(1)),
             "dir": lambda *of: dir(*of) if of else sorted(local_names(sys._getframe(1))),
-            guards.OWNER: guards.owner,
-            guards.READER: guards.reader,
-            guards.TYPE: type,
-            guards.OWN_TYPES: guards.own_types,
             guards.CAUGHT: self._caught,
             guards.RETURN: self._return,
         }
@@ -77,10 +71,13 @@ class Namespace:
 
     def _facade(self, name: str) -> ModuleType:
         if name not in self._facades:
-            own = {"metaflow": self._language, "time": {"sleep": self._sleep}}.get(name, {})
+            of_this_run = {"metaflow": self._language, "time": {"sleep": self._sleep}, "uuid": {"uuid4": self._uuid4}}
             inner = {each: self._facade(f"{name}.{each}") for each in modules.submodules(name)}
-            self._facades[name] = modules.facade(name, own | inner)
+            self._facades[name] = modules.facade(name, of_this_run.get(name, {}) | inner)
         return self._facades[name]
+
+    def _uuid4(self) -> uuid.UUID:
+        return uuid.UUID(int=self._identifiers.getrandbits(128), version=4)
 
     def _sleep(self, seconds: float, /) -> None:
         if not 0 <= seconds < math.inf:

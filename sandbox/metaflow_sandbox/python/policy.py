@@ -7,13 +7,13 @@ It still refuses any syntax that it does not know. Its rewrites are off, because
 import ast
 from typing import Any, NamedTuple
 
-from RestrictedPython import RestrictingNodeTransformer
+from RestrictedPython.transformer import RestrictingNodeTransformer
 
-from metaflow_sandbox.python import guards, modules
+from metaflow_sandbox.python import guards, modules, rewrites
 from metaflow_sandbox.python.allowed import IMPORTABLE, REFUSED_BUILTINS
 
 _AS_WRITTEN = """
-    AnnAssign AsyncFor AsyncFunctionDef AsyncWith AugAssign Await Call ClassDef For FunctionDef Lambda Match
+    AnnAssign AsyncFor AsyncWith AugAssign Await ClassDef For Lambda Match
     MatchAs MatchMapping MatchOr MatchSequence MatchSingleton MatchStar Module Nonlocal ParamSpec Subscript TypeAlias
     TypeVar TypeVarTuple With comprehension match_case
 """
@@ -37,7 +37,9 @@ class Policy(RestrictingNodeTransformer):
         """Imports whose failure the script handles."""
         self._unreached: set[ast.stmt] = set()
         """Imports for a type checker. If one does run, it is checked then."""
-        imported = {}
+        self._flagged: set[ast.Attribute] = set()
+        """Private attributes of a method's `self`."""
+        imported: dict[str, str] = {}
         for node in ast.walk(tree):
             self._bound.update(names_bound(node) if not isinstance(node, ast.Import) else ())
             if isinstance(node, ast.Import):
@@ -71,6 +73,25 @@ class Policy(RestrictingNodeTransformer):
                 return node
         return self.node_contents_visit(node)
 
+    def visit_FunctionDef(self, node: Any) -> Any:
+        first = next((each.arg for each in (*node.args.posonlyargs, *node.args.args)), "")
+        uses = _private_uses(node.body, first)
+        self._flagged.update(uses)
+        self.node_contents_visit(node)
+        if uses:
+            rewrites.set_flag(node, first)
+        return node
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_Call(self, node: ast.Call) -> ast.Call:
+        self.node_contents_visit(node)
+        match node:  # no code runs between the look at the name and its use
+            case ast.Call(ast.Name() as function, [ast.Name(), ast.Name() | ast.Constant() as name, *_]):
+                if function.id in guards.REAL and function.id not in self._bound:
+                    node.func = rewrites.by_name(function, name)
+        return node
+
     def visit_Name(self, node: ast.Name) -> ast.Name:
         if node.id in _MACHINERY or (node.id in _READ_ONLY and not isinstance(node.ctx, ast.Load)):
             self.error(node, f"`{node.id}` belongs to the interpreter: use plain imports and names, and `inputs`")
@@ -86,12 +107,11 @@ class Policy(RestrictingNodeTransformer):
         if problem := self._attribute_problem(node, target):
             self.refusals.append(Refusal(node.end_lineno, problem))
         elif guards.needs_owner(name):
-            node.value = _guarded(guards.OWNER, node.value, name, isinstance(node.ctx, ast.Store))
-            if isinstance(target, ast.Name) and name != "obj":  # `self._count` in a hot loop makes no call
-                known = ast.Compare(call(guards.TYPE, target, target), [ast.In()], [_load(guards.OWN_TYPES)])
-                node.value = ast.copy_location(ast.IfExp(known, target, node.value), target)
+            node.value = rewrites.guarded(guards.OWNER, node.value, name, isinstance(node.ctx, ast.Store))
+            if isinstance(target, ast.Name) and name != "obj":
+                node.value = rewrites.unless_own(target, node.value, flagged=node in self._flagged)
         elif name in guards.FORMATTERS and isinstance(node.ctx, ast.Load) and not isinstance(target, ast.Constant):
-            node.value = _guarded(guards.READER, node.value, name)
+            node.value = rewrites.guarded(guards.READER, node.value, name)
         return node
 
     def _attribute_problem(self, node: ast.Attribute, target: ast.expr) -> str | None:
@@ -125,7 +145,7 @@ class Policy(RestrictingNodeTransformer):
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
         self.node_contents_visit(node)
         if node.type is None or _catches(node, _BROAD):
-            node.body.insert(0, ast.copy_location(ast.Expr(call(guards.CAUGHT, node)), node))
+            node.body.insert(0, ast.copy_location(ast.Expr(rewrites.call(guards.CAUGHT, node)), node))
         return node
 
     def visit_Import(self, node: ast.Import) -> ast.Import:
@@ -171,12 +191,16 @@ def names_bound(node: ast.AST) -> list[str]:
     return []
 
 
-def call(guard: str, at: ast.AST, *arguments: ast.expr) -> ast.Call:
-    return ast.copy_location(ast.Call(_load(guard), list(arguments), []), at)
-
-
-def _guarded(guard: str, target: ast.expr, *arguments: str | bool) -> ast.Call:
-    return call(guard, target, target, *map(ast.Constant, arguments))
+def _private_uses(body: list[ast.stmt], parameter: str) -> list[ast.Attribute]:
+    """None if the name could come to mean something else."""
+    uses = []
+    for node in (each for statement in body for each in ast.walk(statement)):
+        if parameter in (node.names if isinstance(node, ast.Global) else names_bound(node)):
+            return []
+        match node:
+            case ast.Attribute(ast.Name(name), attribute) if name == parameter and guards.needs_owner(attribute):
+                uses.append(node)
+    return uses
 
 
 def _catches(handler: ast.ExceptHandler, names: set[str]) -> bool:
@@ -185,7 +209,3 @@ def _catches(handler: ast.ExceptHandler, names: set[str]) -> bool:
 
 def _is_plain_name(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str) and guards.is_plain(node.value)
-
-
-def _load(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())

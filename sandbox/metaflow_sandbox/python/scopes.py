@@ -46,7 +46,8 @@ def local_names(frame: FrameType) -> MutableMapping[str, Any]:
     if frame.f_code.co_name == TOP_LEVEL:
         scope = Scope(frame.f_globals)
         return scope | dict(frame.f_locals) if frame.f_locals else scope  # its only locals are a comprehension's
-    return dict(frame.f_locals) if frame.f_code.co_flags & CO_OPTIMIZED else Scope(frame.f_locals)
+    scope = Scope(frame.f_locals)
+    return scope.copy() if frame.f_code.co_flags & CO_OPTIMIZED else scope
 
 
 def _visible(name: object) -> bool:

@@ -12,7 +12,22 @@ from metaflow.outcome import Json
 from metaflow.settings import Settings, load_settings
 from metaflow.settings.places import config_folder
 from metaflow.settings.providers import PROVIDERS
+from metaflow.settings.stored import GRANTS
 from metaflow.store import Store
+
+_LIMITS = ("max_calls", "max_total_tokens", "max_cost", "timeout", "concurrency", "rpm", "cpu_limit", "memory_limit")
+
+
+def in_force(**options: Any) -> Json:
+    """What a new run would be allowed and would remember under, from all layers of the settings. No key is in it."""
+    settings = load_settings(**options)
+    return {
+        "mock": settings.mock,
+        "yes": settings.yes,
+        "limits": {name: getattr(settings, name) for name in _LIMITS},
+        "grants": {name: value for name in (*GRANTS, "approve_tool") if (value := getattr(settings, name))},
+        "memory": {name: getattr(settings, name) for name in ("thread", "resource", "request_context")},
+    }
 
 
 async def diagnose(**options: Any) -> Json:

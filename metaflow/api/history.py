@@ -12,8 +12,14 @@ from metaflow.errors import UsageError
 from metaflow.outcome import Json, Outcome
 from metaflow.settings import load_settings
 from metaflow.store import Memory, Place, Store
+from metaflow.store.runs import RunRow
 
 _DAY = 24 * 3600
+
+
+def _summary(row: RunRow) -> Json:
+    fields = asdict(row)
+    return {"run": fields.pop("id"), **fields}
 
 
 class History:
@@ -36,8 +42,11 @@ class History:
 
     def runs(self, limit: int | None = None) -> list[Json]:
         """Newest first, each `{run, title, status, created, updated, usage}`."""
-        rows = map(asdict, self._store.runs(limit))
-        return [{"run": row.pop("id"), **row} for row in rows]
+        return [_summary(row) for row in self._store.runs(limit)]
+
+    def summary(self, run: str) -> Json:
+        """One run as `runs` lists it. Cheap enough to poll, whatever the run's size."""
+        return _summary(self._store.find(run))
 
     def outcome(self, run: str) -> Outcome:
         return self._store.outcome(run)

@@ -62,11 +62,16 @@ def _run_row(run: Json) -> list[str]:
 @click.option("--step", metavar="ID", help="Print what one step saw and said.")
 @options.group(options.outputs, options.as_json, options.places)
 def show(run: str, script: bool, step: str | None, as_json: bool, overwrite: bool, **given: Any) -> None:
-    """Show RUN, or write its result again. RUN is an id, the start of one, or `last`."""
+    """Show RUN, or write its result again; `-o FILE.html` writes a report. RUN is an id, its start, or `last`."""
     output, out_dir = given.pop("output"), given.pop("out_dir")
     with metaflow.History(**given) as history:
         facts = history.show(run)
         run = facts["run"]
+        if output and output.lower().endswith((".html", ".htm")) and not script:
+            _report(history, run, output)
+            output = None
+            if not out_dir:
+                return
         if output or out_dir:
             _write(facts, script, output, out_dir, bool(overwrite))
         elif script and not as_json:
@@ -77,6 +82,14 @@ def show(run: str, script: bool, step: str | None, as_json: bool, overwrite: boo
             put_json(facts | {"steps": history.steps(run)})
         else:
             put(escaped("\n".join(_described(facts, history.outcome(run), history.steps(run)))))
+
+
+def _report(history: "metaflow.History", run: str, path: str) -> None:
+    from metaflow.data import write_text
+    from metaflow.studio.report import report
+
+    write_text(report(history, run), path)
+    say(f"Wrote the report {path}. It holds every prompt and reply.")
 
 
 def _script_of(facts: Json) -> str:

@@ -1,0 +1,73 @@
+// The step graph: top to bottom is in turn, side by side is at once.
+
+import { h, icon } from "./dom.js";
+import { isGroup, labelOf, wasReused } from "./feed.js";
+import { counted, duration, number, tokens } from "./format.js";
+import { treeOf } from "./tree.js";
+import { dot } from "./widgets.js";
+
+const MOST_CELLS = 120;
+const URGENCY = ["waiting", "running", "failed", "stopped", "aborted", "cancelled", "succeeded"];
+
+/** `open` gets the steps of a node, or its line if it has not run. Gives null if there is nothing to draw. */
+export function graph(feed, script, open) {
+  const mine = feed.steps.filter((step) => step.script === (script?.number ?? 1) && !step.architect);
+  const ahead = !mine.length || script?.state === "approved";
+  const nodes = treeOf(mine, script?.report?.graph, ahead);
+  const flow = (list) => h("div.flow", list.map(draw));
+
+  function draw(node) {
+    if (node.kind === "phase") return h("div.phase", h("h3", node.label), flow(node.children));
+    if (node.kind === "sequence" && !node.line) return flow(node.children);
+    if (!isGroup(node) && !node.children.length) return leaf(node);
+    const inside = node.kind === "parallel" ? h("div.lanes", node.children.map(draw)) : flow(node.children);
+    const title = isGroup(node) ? h("div.caption", icon(node.kind), node.kind, node.line && !node.nested && h("small", `line ${node.line}`)) : leaf(node);
+    return h("div.group", { "data-kind": node.kind }, title, inside);
+  }
+
+  function leaf(node) {
+    const { steps } = node;
+    const states = steps.map((step) => feed.statusOf(step));
+    const status = URGENCY.find((each) => states.includes(each)) ?? "planned";
+    const total = Math.max(steps.length, ahead ? node.count : 0);
+    const done = states.filter((each) => each === "succeeded").length;
+    const failed = states.filter((each) => each === "failed").length;
+    const spent = steps.reduce((sum, step) => sum + (step.usage ? tokens(step.usage) : 0), 0);
+    const words = steps.findLast((step) => step.said)?.said;
+    const notes = [
+      node.model,
+      node.line && !node.nested && `line ${node.line}`,
+      steps.length === 1 && steps[0].finished && duration(steps[0].finished - steps[0].started),
+      spent && counted(spent, "token"),
+      steps.some(wasReused) && (steps.length > 1 ? `${number(steps.filter(wasReused).length)} reused` : "reused"),
+      node.always === false && "depends on replies",
+    ];
+    const tally = !steps.length ? `× ${number(total)}` : `${number(done)} / ${number(total)}`;
+    const key = steps[0]?.step ?? `${node.line}-${node.label}`;
+    return h(
+      "button.node",
+      { "data-status": status, "data-key": key, onclick: (event) => open(pointed(event, steps), node.line) },
+      h("span.title", icon(node.kind), h("strong", node.label), total > 1 && h("span.tally", tally), steps.length > 0 && dot(status)),
+      h("small", notes.filter(Boolean).join(" · "), failed > 0 && total > 1 && h("span.bad", ` · ${number(failed)} failed`)),
+      total > 1 && (total > MOST_CELLS ? meter(states, total) : cells(steps, states, total)),
+      words && feed.active && h("span.words", h("span", (words.text ?? JSON.stringify(words.object)).slice(-240).replace(/^[\udc00-\udfff]/, ""))),
+    );
+  }
+
+  return nodes.length ? h("div.graph", flow(nodes)) : null;
+}
+
+const pointed = (event, steps) => (event.target.dataset.at in steps ? [steps[event.target.dataset.at]] : steps);
+
+function cells(steps, states, total) {
+  const cell = (_, at) => h("i", { "data-status": states[at] ?? "planned", "data-at": at, title: steps[at] && (steps[at].item ?? labelOf(steps[at])) });
+  return h("span.cells", { "aria-hidden": true }, Array.from({ length: total }, cell));
+}
+
+function meter(states, total) {
+  const part = (status) => {
+    const count = states.filter((each) => each === status).length;
+    return count > 0 && h("i", { "data-status": status, style: { width: `${(100 * count) / total}%` } });
+  };
+  return h("span.meter", { "aria-hidden": true }, URGENCY.toReversed().map(part));
+}

@@ -1,0 +1,91 @@
+// A run's steps as a tree of the rehearsal's shape: repeats of one call are one node, and what is still to come is added.
+
+import { isGroup, labelOf } from "./feed.js";
+
+const MOST_NAMES = 8;
+
+function grouped(items, key) {
+  const groups = new Map();
+  for (const item of items) groups.get(key(item))?.push(item) ?? groups.set(key(item), [item]);
+  return [...groups.values()];
+}
+
+const wrapped = (kind, children, label = kind) => ({ kind, label, line: null, steps: [], children });
+const joined = (kind, nodes) => (nodes.length === 1 ? nodes[0] : wrapped(kind, nodes));
+
+/** Steps from one line are one node, unless they are a few with names of their own. */
+function sites(steps) {
+  return grouped(steps, (step) => `${step.kind}:${step.line}`)
+    .flatMap((same) => {
+      const named = grouped(same, labelOf);
+      return named.length > MOST_NAMES || (named.length > 3 && stem(same)) ? [same] : named;
+    })
+    .sort((a, b) => a[0].started - b[0].started);
+}
+
+/** What "ticket 1", "ticket 2" and so on have in common. */
+function stem(steps) {
+  const stems = new Set(steps.map((step) => labelOf(step).replace(/[\s#_-]*\d.*$/, "")));
+  return stems.size === 1 ? [...stems][0] : "";
+}
+
+function node(steps) {
+  const [first] = steps;
+  const label = steps.every((step) => step.name === first.name) ? labelOf(first) : stem(steps) || `${labelOf(first)}, …`;
+  const below = sites(steps.flatMap((step) => step.children)).map(node);
+  const lanes = () => grouped(below, (each) => each.steps[0].item).map((lane) => joined("sequence", lane));
+  const children = first.kind === "parallel" ? lanes() : isGroup(first) ? below : inTurn(below);
+  // Alone in a fan-out, a step says how many are coming: "item 3 of 24".
+  const of = first.above?.kind === "pipeline" && Number(/ of (\d+)$/.exec(first.item)?.[1]);
+  return { kind: first.kind, label, line: first.line, nested: first.nested, steps, children, count: of || 0 };
+}
+
+/** Steps that overlapped without `parallel`, as under asyncio.gather, are grouped as if they had it. */
+function inTurn(nodes) {
+  const groups = [];
+  for (const each of nodes) {
+    const before = groups.at(-1)?.at(-1).steps[0];
+    const beside = before && before.above === each.steps[0].above && (before.finished ?? Infinity) > each.steps[0].started;
+    if (beside) groups.at(-1).push(each);
+    else groups.push([each]);
+  }
+  return groups.map((group) => joined("parallel", group));
+}
+
+function phased(nodes) {
+  const phases = [];
+  for (const each of nodes) {
+    const { phase } = each.steps[0];
+    if (phases.at(-1)?.phase !== phase) phases.push({ phase, nodes: [] });
+    phases.at(-1).nodes.push(each);
+  }
+  return phases.flatMap(({ phase, nodes }) => (phase ? wrapped("phase", inTurn(nodes), phase) : inTurn(nodes)));
+}
+
+const ghost = (plan) => ({ ...plan, steps: [], children: plan.children.map(ghost) });
+const flat = (nodes) => nodes.flatMap((each) => [each, ...flat(each.children)]);
+const place = (each) => `${each.kind === "supervisor" ? "agent" : each.kind}:${each.line}`;
+
+/** Gives what has run the rehearsal's words and counts, and with `ahead`, adds what has not. */
+function graft(nodes, plans, ahead) {
+  const seen = flat(nodes);
+  const twins = (plan) => (plan.line ? seen.filter((each) => each.steps.length && place(each) === place(plan)) : []);
+  for (const plan of plans) {
+    const found = twins(plan);
+    if (found.length === 1) {
+      const [twin] = found;
+      Object.assign(twin, { model: plan.model, count: twin.count || plan.count });
+      if (twin.steps.every((step) => !step.name)) twin.label = plan.label;
+      graft(twin.children, plan.children, ahead);
+    } else if (flat([plan]).some((each) => twins(each).length)) {
+      const phase = plan.kind === "phase" && nodes.find((each) => each.kind === "phase" && each.label === plan.label);
+      if (!found.length) graft(phase ? phase.children : nodes, plan.children, ahead);
+    } else if (ahead) nodes.push(ghost(plan));
+  }
+  return nodes;
+}
+
+/** `plan` is the rehearsal's graph, if there was one. */
+export function treeOf(steps, plan, ahead) {
+  return graft(phased(sites(steps.filter((step) => !step.above)).map(node)), plan?.children ?? [], ahead);
+}

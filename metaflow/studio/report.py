@@ -1,0 +1,158 @@
+"""A run as one HTML file that needs nothing else. It holds no script and loads nothing."""
+
+import html
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import metaflow
+from metaflow.data import render
+from metaflow.display import escaped
+from metaflow.outcome import Json
+from metaflow.studio.listing import listed
+
+_STYLES = ("theme.css", "parts.css", "report.css")
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+
+
+class _Markup(str):
+    """Made by `_tag`. Any other string is text."""
+
+
+def _tag(name: str, *children: Any, **attributes: Any) -> _Markup:
+    """`name` may carry classes, as in `div.card`."""
+    name, *classes = name.split(".")
+    pairs = attributes | {"class": " ".join(classes)}
+    written = "".join(f' {key.replace("_", "-")}="{_text(value)}"' for key, value in pairs.items() if value)
+    return _Markup(f"<{name}{written}>{''.join(map(_text, children))}</{name}>")
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, _Markup):
+        return value or ""
+    return html.escape(escaped(str(value).replace("\r\n", "\n")))
+
+
+def report(history: "metaflow.History", run: str) -> str:
+    facts = history.show(run)
+    calls: dict[str, list[Json]] = {}
+    for call in history.calls(facts["run"]):
+        calls.setdefault(call["step"], []).append(call)
+    body = [*_head(facts), *_problems(facts)]
+    if facts["result"] is not None:
+        body.append(_card("Result", _value(facts["result"])))
+    body += [_script(each) for each in listed(facts["scripts"])]
+    if steps := history.steps(facts["run"]):
+        body.append(_card(f"Steps ({len(steps):,})", *_steps(steps, calls)))
+    styles = "".join((Path(__file__).with_name("assets") / name).read_text("utf-8") for name in _STYLES)
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"{_tag('title', facts['title'])}<style>{styles}</style></head>{_tag('body', _tag('main', *body))}</html>\n"
+    )
+
+
+def _card(title: str, *children: Any) -> _Markup:
+    return _tag("section.card", _tag("header", _tag("h2", title)), *children)
+
+
+def _status(status: str) -> _Markup:
+    return _tag("span.pill", status, data_status=status)
+
+
+def _cost(usage: Json) -> str:
+    return "unknown" if usage["cost"] is None else f"${usage['cost']:,.4f}"
+
+
+def _head(facts: Json) -> Iterator[_Markup]:
+    usage = facts["usage"]
+    started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(facts["created"]))
+    yield _tag("p.muted", _status(facts["status"]), f" metaflow run {facts['run']}, started {started}")
+    yield _tag("h1", facts["goal"] or facts["title"])
+    figures = {
+        "Calls": f"{usage['calls']:,}",
+        "Reused": f"{usage['reused']:,}",
+        "Tokens in": f"{usage['input_tokens']:,}",
+        "Tokens out": f"{usage['output_tokens']:,}",
+        "Cost": _cost(usage),
+        "Repairs": facts["repairs"],
+    }
+    yield _tag("dl.figures", *(_tag("div", _tag("dt", name), _tag("dd", value)) for name, value in figures.items()))
+    models = "invented answers (--mock)" if facts["mock"] else ", ".join(dict.fromkeys(facts["models"].values()))
+    yield _tag("p.muted", "\n".join([f"Models: {models or 'none'}", *(f"Input: {each}" for each in facts["inputs"])]))
+
+
+def _problems(facts: Json) -> Iterator[_Markup]:
+    if facts["error"]:
+        yield _tag("p.notice", facts["error"], data_tone="bad")
+    for each in facts["waiting"]:
+        yield _tag("p.notice", f"Waiting for a person: {each['question']}", data_tone="warn")
+    for each in facts["failures"]:
+        line = each["line"] and _tag("a", f"line {each['line']}", href=f"#s{len(facts['scripts'])}-{each['line']}")
+        yield _tag("p.notice", f"{each['step']}: {each['error']} ", line, data_tone="warn")
+
+
+def _value(value: Any) -> _Markup:
+    if not (isinstance(value, list) and value and all(isinstance(row, dict) for row in value)):
+        return _tag("div.prose" if isinstance(value, str) else "pre", render(value))
+    columns = list(dict.fromkeys(name for row in value for name in row))
+    rows = (_tag("tr", *(_tag("td", render(row.get(name, ""))) for name in columns)) for row in value)
+    head = _tag("thead", _tag("tr", *(_tag("th", name) for name in columns)))
+    return _tag("div.scroll", _tag("table", head, _tag("tbody", *rows)))
+
+
+def _script(script: Json) -> _Markup:
+    lines = [
+        _tag(
+            "div.line",
+            _tag("span.no", number or ""),
+            _tag("code", *(_tag(f"span.{style}", text) if style else text for style, text in pieces)),
+            id=number and f"s{script['number']}-{number}",
+            data_sign=sign.strip(),
+        )
+        for sign, number, pieces in script["rows"]
+    ]
+    error = script["error"] and _tag("p.notice", script["error"], data_tone="bad")
+    title = f"Script {script['number']} ({script['origin']}): {script['state']}"
+    return _card(title, error, _tag("div.listing", *lines))
+
+
+def _steps(steps: list[Json], calls: dict[str, list[Json]]) -> Iterator[_Markup]:
+    first = min(each["started"] for each in steps)
+    span = max(each["finished"] or each["started"] for each in steps) - first or 1
+    depths: dict[str | None, int] = {}
+    for step in steps:
+        depth = depths[step["step"]] = depths.get(step["parent"], -1) + 1
+        took, usage = (step["finished"] or step["started"]) - step["started"], step["usage"]
+        place = f"left:{(step['started'] - first) / span:.2%};width:{took / span:.2%}"
+        name = _tag("span", step["name"] or step["kind"], _tag("small", step["item"]), style=f"margin-left:{depth}em")
+        bar = _tag("span.track", _tag("i", style=place, data_status=step["status"]))
+        about = [step["step"], step["kind"], step["line"] and f"line {step['line']}"]
+        if usage and usage["calls"]:
+            about += [f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out", f"cost {_cost(usage)}"]
+        yield _tag(
+            "details.step",
+            _tag("summary", name, _status(step["status"]), bar, _tag("span.muted", f"{took:.2f} s")),
+            _tag("p.muted", " · ".join(filter(None, about))),
+            step["error"] and _tag("p.notice", step["error"], data_tone="bad"),
+            *(part for call in calls.get(step["step"], ()) for part in _call(call)),
+        )
+
+
+def _call(call: Json) -> Iterator[_Markup]:
+    request, answer = call["request"], call["answer"]
+    reused = " (reused)" * call["reused"]
+    if call["kind"] != "model":
+        yield from (_message(call["kind"], request), _message(f"answer{reused}", answer))
+        return
+    for each in request["messages"]:
+        yield _message(each["role"], each.get("content") or each.get("tool_calls"))
+    yield _message(f"{request['model']}{reused}", answer.get("text", answer.get("tool_calls")))
+    if "problem" in answer:
+        yield _tag("p.notice", answer["problem"]["message"], data_tone="warn")
+
+
+def _message(who: str, content: Any) -> _Markup:
+    return _tag("div.message", _tag("h4", who), _tag("pre", render(content)))

@@ -1,0 +1,42 @@
+"""A form's values and attached files, as a run's inputs. Files are read by the same code as `--input NAME=@PATH`."""
+
+import json
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from metaflow.data import Inputs, load_inputs
+from metaflow.errors import UsageError
+from metaflow.outcome import Json
+from metaflow.studio.bodies import Upload
+
+
+def inputs_of(values: Json, files: Sequence[Upload]) -> Inputs:
+    """Several files under one name are read as a folder."""
+    by_input: dict[str, list[Upload]] = {}
+    for each in files:
+        by_input.setdefault(each.input, []).append(each)
+    found = load_inputs([json.dumps(values)])  # as JSON, text that starts with @ stays text
+    for name, uploads in by_input.items():
+        if name in found.values:
+            raise UsageError(f"The input {name!r} has both a value and a file. Rename one, or leave one out.")
+        with tempfile.TemporaryDirectory(prefix="metaflow-studio-") as folder:
+            written = [_write(each, Path(folder)) for each in uploads]
+            loaded = load_inputs([f"{name}=@{written[0] if len(written) == 1 else '.'}"], folder)
+        found.values.update(loaded.values)
+        found.notes.extend(loaded.notes)
+    return found
+
+
+def _write(upload: Upload, folder: Path) -> str:
+    # What is left cannot leave the folder, hide in it, or be read as a glob or an option.
+    name = re.sub(r"[^\w .-]", "_", re.split(r"[/\\]", upload.name)[-1]).strip(" .-")[-60:].lstrip(" .-") or "file"
+    try:
+        with (folder / name).open("xb") as file:
+            file.write(upload.data)
+    except FileExistsError:
+        raise UsageError(f"Two files of the input {upload.input!r} are named {name!r}. Rename one.") from None
+    except OSError as error:
+        raise UsageError(f"{name} cannot be kept for reading ({error.strerror}). Check the temporary folder.") from None
+    return name

@@ -96,7 +96,7 @@ def test_all_findings_come_at_once(check):
         "import asyncio\nn = 0\nwhile n != 5:\n    n += 2\n    await asyncio.sleep(1)\nreturn n",
         "import itertools\nfor n in itertools.count():\n    await agent('x')\nreturn n",
         "todo = ['a']\nfor each in todo:\n    todo.append(await agent(each))\nreturn todo",
-        "todo = ['a']\nwhile todo:\n    todo = sum(await parallel(agent(t, schema=list[str]) for t in todo), [])\nreturn 1",
+        "todo = ['a']\nwhile todo:\n    todo = sum([await agent(t, schema=list[str]) for t in todo], [])\nreturn 1",
         "while True:\n    try:\n        return int(await agent('x'))\n    except ValueError:\n        pass",
     ],
 )

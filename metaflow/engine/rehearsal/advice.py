@@ -25,6 +25,7 @@ _BY_MESSAGE = {
     ),
     r"not JSON serializable": "Use .model_dump(), or pass the value itself in context=",
     r"positional argument|keyword argument|keyword-only": "Make the call fit the function's parameters",
+    r"'(Step|Schema|Tool)Error' object": "For its text, write str(error)",
     r"unhashable": "Use one of its fields, or a tuple, as the key",
     r"index out of range": "Check its length first",
     r"inputs do not fit": "Make the schema fit the inputs as they are",

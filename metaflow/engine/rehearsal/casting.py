@@ -30,6 +30,8 @@ class Style:
     """Lists are as short as they may be."""
     bare: bool = False
     """What may be null is null, and what may be left out is left out."""
+    failing: object = None
+    """The step whose model refuses."""
 
 
 @dataclass
@@ -94,6 +96,8 @@ class Cast:
 
     def reply(self, effect: Json, schema: Schema | None, tools: list[Json], site: object, cues: Cues) -> Json:
         messages = effect["messages"]
+        if site == self.style.failing:
+            return {"text": "", "problem": {"kind": "refusal", "message": "the model refused"}}
         if tools and not effect.get("final") and not has_called_tools(messages):
             # The last option is to answer at once.
             for tool in tools[self.pick((site, "tools"), len(tools) + 1) :][:1]:

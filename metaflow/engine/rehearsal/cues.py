@@ -1,12 +1,13 @@
 """What a script's own text says about the replies and the input sizes that would send it another way."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
 from metaflow.engine.rehearsal.flow import Flow, called
-from metaflow.engine.rehearsal.syntax import Script, argument, text_of, within
+from metaflow.engine.rehearsal.syntax import Script, argument, names_in, text_of, within
 from metaflow.models.invent.patterns import matching
 
 SEARCHES = frozenset(("search", "match", "fullmatch", "findall", "finditer"))
@@ -34,6 +35,25 @@ class Cues:
         self.sizes = {size for each in filter(None, self._sizing()) for size in self._wholes(each)}
         """Batch sizes and caps: a list that is longer takes another number of calls."""
         self.loops = list(self._open_loops())
+        self.prompts = dict(self._prompts())
+        """By line: the prompt as it is written, with none of one call's data in it."""
+        self.handlers = {getattr(each, "lineno", 0) for block in self._handling() for each in ast.walk(block)}
+        """The lines that are there for a step that has failed."""
+
+    def _handling(self) -> Iterator[ast.AST]:
+        yield from self.script.all(ast.ExceptHandler)
+        for branch in self.script.all(ast.If):
+            if called(branch.test) == "isinstance" and names_in(branch.test) & {"StepError", "Exception"}:
+                yield from branch.body
+
+    def _prompts(self) -> Iterator[tuple[int, str]]:
+        calls = [each for each in self.script.all(ast.Call) if self.script.given(each.func) == "agent"]
+        for call in calls:
+            prompt = self.script.definition(argument(call, "prompt", 0))
+            if isinstance(prompt, ast.JoinedStr) and any(map(text_of, prompt.values)):
+                yield call.lineno, "".join(text_of(each) or "…" for each in prompt.values)
+            elif isinstance(prompt, ast.Call) and isinstance(prompt.func, ast.Attribute) and called(prompt) == "format":
+                yield call.lineno, re.sub(r"\{[^{}]*\}", "…", text_of(self.script.definition(prompt.func.value)) or "")
 
     def _tested(self) -> Iterator[ast.Constant]:
         """The constants that something from a reply is compared with."""

@@ -25,6 +25,7 @@ _BUDGET = 900
 _TOKENS_A_REQUEST = 5000
 _SECONDS = 10
 """For a script that computes a lot between its requests."""
+_MOST_FAILURES = 6
 _SMALL_TABLE = 2000
 
 
@@ -49,6 +50,8 @@ class _Director:
         self._takes: list[Take] = []
         self._findings: dict[int | None, Finding] = {}
         self._wanted: list[Finding] = []
+        """The inputs that were not given."""
+        self._deadline = time.monotonic() + _SECONDS
 
     async def report(self, static: Report) -> Report:
         await self._play()
@@ -59,8 +62,9 @@ class _Director:
                 whole = outcome
             elif outcome.fault and outcome.fault.kind != TOO_LONG:
                 self._judge(outcome)
+        await self._fail_steps()
         cues = self._theatre.cues
-        if whole:
+        if whole and not self._findings:
             estimate = estimate_of(takes, whole, cues[None], self._stage, sampled=bool(self._sampler.lengths))
         else:
             estimate = Estimate(None, 0 if self._theatre.guessed else min(calls_in(each.trace) for each in takes))
@@ -71,7 +75,7 @@ class _Director:
         return replace(static, findings=findings, estimate=estimate, graph=graph)
 
     async def _play(self) -> None:
-        work, deadline = 0, time.monotonic() + _SECONDS
+        work = 0
         for style in self._theatre.points.styles():
             take = await self._perform(style) if self._takes else await self._open(style)
             self._takes.append(take)
@@ -79,10 +83,23 @@ class _Director:
             work += take.effects + take.tokens // _TOKENS_A_REQUEST
             # A second pass is owed to any choice, however long the first was.
             spent = (len(self._takes) > 1 or not self._theatre.points.order) and (
-                work > _BUDGET or time.monotonic() > deadline
+                work > _BUDGET or time.monotonic() > self._deadline
             )
             if spent or not take.replies or not self._theatre.standing or (take.fault and take.fault.kind == TOO_LONG):
                 return
+
+    async def _fail_steps(self) -> None:
+        """Runs the code that is there for a failed step. What the failure does to the rest is no slip."""
+        cues, first = self._theatre.cues[None], self._takes[0]
+        if not cues.handlers or first.fault or first.effects > _BUDGET // _MOST_FAILURES:
+            return
+        for site in [site for site, tally in first.trace.items() if tally.calls][:_MOST_FAILURES]:
+            if not self._theatre.standing or time.monotonic() > self._deadline:
+                return
+            take = await self._perform(Style(0, failing=site))
+            slip = take.fault and take.fault.kind in ("AttributeError", "TypeError", "KeyError", "NotAwaited")
+            if slip and (found := self._verdict(take)) and found.severity == "error" and found.line in cues.handlers:
+                self._judge(take)
 
     async def _open(self, style: Style) -> Take:
         """The first pass also settles which inputs the others get."""

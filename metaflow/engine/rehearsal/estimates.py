@@ -160,5 +160,6 @@ def _has_untaken_branch(takes: Sequence[Take], cues: Cues) -> bool:
 def _share(spent: Spending, name: str, stage: Stage) -> Share:
     # Priced by the average call, since some prices go up with the length of one request.
     model = stage.models[name]
-    each = model and model.cost(round(spent.input_tokens / spent.calls), round(spent.output_tokens / spent.calls))
+    read, written = round(spent.input_tokens / spent.calls), round(spent.output_tokens / spent.calls)
+    each = model.cost(read, written) if model else None
     return Share(spent.calls, spent.input_tokens, spent.output_tokens, None if each is None else each * spent.calls)

@@ -47,9 +47,9 @@ class _Graph:
                 lanes[self._first[site].lane].append(site)
             return tuple(_grouped("sequence", self._in_turn(each)) for each in lanes.values())
         nodes: list[Node] = []
-        for title, group in groupby(sites, lambda site: self._first[site].phase):
+        for title, group in groupby(sites, self._title):
             steps = self._in_turn(list(group))
-            nodes += [Node(self._title(title), "phase", children=tuple(steps))] if title else steps
+            nodes += [Node(title, "phase", children=tuple(steps))] if title else steps
         return tuple(nodes)
 
     def _in_turn(self, sites: list[Site]) -> list[Node]:
@@ -70,8 +70,9 @@ class _Graph:
         label = _label(max(seen, key=lambda each: len(each.names))) or place.kind
         return Node(label, kind, place.line, models or None, count, self.children(site), len(seen) == len(self._traces))
 
-    def _title(self, title: str) -> str:
+    def _title(self, site: Site) -> str:
         """A number that the script worked out belongs to one turn of one pass."""
+        title = self._first[site].phase or ""
         return title if title in self._literals else re.sub(r"\d+(,\d{3})*", "N", title)
 
 
@@ -86,5 +87,5 @@ def _label(tally: Tally) -> str:
         stem = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071 (they are no paths)
         text = f"{stem}…" if stem else f"{names[0]}, …"
     else:
-        text = ", ".join(names) or tally.prompt.strip().partition("\n")[0]
+        text = ", ".join(names) or tally.prompt.lstrip("…\n ").partition("\n")[0]
     return text if len(text) <= _LABEL else f"{text[: _LABEL - 1]}…"

@@ -9,6 +9,7 @@ from metaflow.engine.rehearsal.calls import Calls
 from metaflow.engine.rehearsal.fields import wrong_columns, wrong_fields
 from metaflow.engine.rehearsal.flakes import flakes
 from metaflow.engine.rehearsal.report import Report
+from metaflow.engine.rehearsal.results import lost_results
 from metaflow.engine.rehearsal.stage import Stage
 from metaflow.engine.rehearsal.syntax import Script
 from metaflow.errors import Finding, UsageError
@@ -75,11 +76,7 @@ def _slips(script: Script, *, lenient: bool) -> list[Finding]:
         found += [*slips.no_result(script), *flakes(script)]
     except RecursionError:  # an expression of hundreds of terms, which may still run
         return []
-    return (
-        found
-        if lenient
-        else [*found, *slips.unfilled_prompts(script), *slips.lost_results(script), *wrong_fields(script)]
-    )
+    return found if lenient else [*found, *slips.unfilled_prompts(script), *lost_results(script), *wrong_fields(script)]
 
 
 def seen_from(line: int | None, workflow: str, finding: Finding) -> Finding:

@@ -79,7 +79,8 @@ class Node:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return cls(**data | {"children": tuple(map(cls.from_json, data["children"]))})
+        fields: Json = data | {"children": tuple(map(cls.from_json, data["children"]))}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

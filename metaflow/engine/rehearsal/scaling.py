@@ -42,10 +42,11 @@ class Scale:
         seen = [trace.get(site, Tally()) for trace in traces]
         models = dict.fromkeys(model for each in seen for model in each.spent)
         spent = {model: self._spending([each.spent.get(model, Spending()) for each in seen]) for model in models}
-        return replace(seen[-1], runs=self.count([each.runs for each in seen]), spent=spent)
+        return replace(seen[-1], runs=self._count([each.runs for each in seen])[0], spent=spent)
 
     def _spending(self, seen: Sequence[Spending]) -> Spending:
-        calls, first, last = self.count([each.calls for each in seen]), seen[0], seen[-1]
+        (calls, sure), first, last = self._count([each.calls for each in seen]), seen[0], seen[-1]
+        self.exact &= sure
         share = calls / max(last.calls, 1)
         read = last.input_tokens * share
         driver = self._drivers[0]
@@ -56,26 +57,25 @@ class Scale:
                 read += growth * (driver.real - driver.seen[-1])
         return Spending(calls, round(read), round(last.output_tokens * share))
 
-    def count(self, seen: Sequence[int]) -> int:
+    def _count(self, seen: Sequence[int]) -> tuple[int, bool]:
+        """The count at the real size, and whether it is sure."""
         if len(set(seen)) == 1:
-            return seen[0]
+            return seen[0], True
         for driver in self._drivers:
             fits = [fit for law in self._laws() if (fit := _fit(law, driver, seen))]
             if fits:
                 # Few batches fit several laws. The plainest needs no factor and adds nothing.
                 best = min(fits)
-                self.exact &= all(each[1] == best[1] for each in fits if each[0] == best[0])
-                return best[1]
-        self.exact = False
+                return best[1], all(each[1] == best[1] for each in fits if each[0] == best[0])
         driver = self._drivers[0]
-        return round(seen[-1] * driver.real / max(driver.seen[-1], 1))
+        return round(seen[-1] * driver.real / max(driver.seen[-1], 1)), False
 
     def _laws(self) -> Iterator[Callable[[int], int]]:
         yield from (lambda n: n, lambda n: n * (n - 1) // 2, lambda n: n * n, lambda n: (n - 1).bit_length())
         for size in self._sizes:
-            yield from (partial(law, size) for law in (_batches, _whole_batches, min, _beyond, _tree, _levels))
+            yield from (partial(law, size) for law in (_batches, _whole_batches, _first, _beyond, _tree, _levels))
             for inner in self._sizes:
-                yield from (partial(_after_batching, partial(law, inner), size) for law in (_batches, _tree))
+                yield from (partial(_after_batching, partial(law, inner), size) for law in (_batches, _tree, _levels))
 
 
 def _fit(law: Callable[[int], int], driver: Driver, seen: Sequence[int]) -> tuple[int, int] | None:
@@ -97,6 +97,10 @@ def _batches(size: int, n: int) -> int:
 
 def _whole_batches(size: int, n: int) -> int:
     return n // size
+
+
+def _first(size: int, n: int) -> int:
+    return min(size, n)
 
 
 def _beyond(size: int, n: int) -> int:

@@ -17,7 +17,6 @@ from metaflow.engine.rehearsal.syntax import (
     returns,
     text_of,
     within,
-    yields,
 )
 from metaflow.errors import Finding
 
@@ -29,8 +28,8 @@ def never_awaited(script: Script) -> Iterator[Finding]:
         parent = script.parents[call]
         dropped = isinstance(parent, ast.Expr | ast.FormattedValue)
         if isinstance(parent, ast.Assign) and isinstance(name := parent.targets[0], ast.Name):
-            uses = [each for each in script.all(ast.Name) if each.id == name.id and each is not name]
-            shown = all(isinstance(script.parents[each], ast.FormattedValue) for each in uses)
+            uses = [each for each in script.all(ast.Name) if each.id == name.id and isinstance(each.ctx, ast.Load)]
+            shown = all(isinstance(script.parents[each], ast.FormattedValue | ast.Compare) for each in uses)
             dropped = len(parent.targets) == 1 and shown
         if isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is call:
             advice = f"put it in brackets with its `await`, as in `(await {quoted(call.func)}(...)).field`"
@@ -50,37 +49,6 @@ def no_result(script: Script) -> Iterator[Finding]:
     runs = any(each.attr in ("run", "run_until_complete") for each in script.all(ast.Attribute))
     if not returns(body) and falls_through(body) and not runs:
         yield Finding(body[-1].lineno if body else 1, "error", f"the script gives no result: {NO_RESULT}")
-
-
-def lost_results(script: Script) -> Iterator[Finding]:
-    """A function that asks a model and returns nothing, although its result is used."""
-    for function in script.all(ast.AsyncFunctionDef):
-        last = function.body[-1]
-        value = last.value if isinstance(last, ast.Expr | ast.Assign) else None
-        asks = isinstance(value, ast.Await) and isinstance(value.value, ast.Call) and script.needs_await(value.value)
-        kept = isinstance(last, ast.Assign) and not isinstance(last.targets[0], ast.Name)
-        shared = any(isinstance(each, ast.Global | ast.Nonlocal) for each in function.body)
-        if not asks or kept or shared or returns(function.body) or yields(function) or function.decorator_list:
-            continue
-        uses = (each for each in script.all(ast.Name) if each.id == function.name)
-        if any(script.definition(each) is function and _is_used(script, each) for each in uses):
-            problem = f"{function.name}() gives None, and its result is used"
-            yield Finding(last.lineno, "error", f"{problem}: end it with `return` and the value")
-
-
-def _is_used(script: Script, node: ast.AST) -> bool:
-    for parent in script.ancestors(node):
-        if isinstance(parent, ast.Await):
-            match script.parents[parent]:
-                case ast.Assign(targets=[ast.Name() as name]):
-                    reads = (script.parents[n] for n in script.all(ast.Name) if n.id == name.id and n is not name)
-                    tolerant = any(each.arg == "return_exceptions" for each in script.all(ast.keyword))
-                    return any(isinstance(n, ast.Dict | ast.Return | ast.FormattedValue) or not tolerant for n in reads)
-                case user:
-                    return isinstance(user, ast.Dict | ast.FormattedValue) or (
-                        isinstance(user, ast.Return) and script.scope(user) is script.tree
-                    )
-    return False
 
 
 def late_bindings(script: Script, *, paid_only: bool) -> Iterator[Finding]:

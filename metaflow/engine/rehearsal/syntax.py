@@ -93,6 +93,11 @@ class Script:
     def needs_await(self, call: ast.Call) -> bool:
         function = call.func
         if isinstance(function, ast.Attribute):
+            made = self.definition(function.value)
+            owner = self.definition(made.func) if isinstance(made, ast.Call) else None
+            for own in owner.body if isinstance(owner, ast.ClassDef) else ():
+                if isinstance(own, ast.AsyncFunctionDef) and own.name == function.attr:
+                    return not own.decorator_list and not yields(own)
             return function.attr == "generate" and self.is_named_agent(function.value)
         if isinstance(own := self.definition(function), ast.AsyncFunctionDef):
             return not own.decorator_list and not yields(own)

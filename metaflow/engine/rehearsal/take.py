@@ -9,7 +9,7 @@ from typing import Any
 
 from metaflow.engine.handlers.nested import MAX_DEPTH
 from metaflow.engine.rehearsal.calls import ungranted
-from metaflow.engine.rehearsal.casting import Cast, Points, Style
+from metaflow.engine.rehearsal.casting import TEXT_TOKENS, Cast, Points, Style
 from metaflow.engine.rehearsal.cues import Cues, OpenLoop
 from metaflow.engine.rehearsal.stage import Json, Stage, Tool
 from metaflow.engine.rehearsal.trace import Site, Trace, Tracer
@@ -188,8 +188,12 @@ class _Scene:
         answer = self._take.cast.reply(effect, schema, tools, self._tracer.site(step), self._cues)
         read = estimate_input(Request(effect["messages"], schema, tools))
         written = count_tokens(answer.get("text") or json.dumps(answer.get("tool_calls")))
+        if schema is None and "text" in answer:  # a short reply is only there to take a branch
+            written = min(TEXT_TOKENS, effect.get("max_tokens") or TEXT_TOKENS)
         tally = self._tracer.tally(step)
-        tally.prompt = tally.prompt or (effect["messages"][-1].get("content") or "")[:200]
+        if not tally.prompt:
+            asked = effect["messages"][-1].get("content") or ""
+            tally.prompt = self._cues.prompts.get(self._line(step) or 0) or asked[:200]
         spent = tally.spent[effect["model"]]
         spent.calls += 1
         spent.input_tokens += read

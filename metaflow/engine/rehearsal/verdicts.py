@@ -8,7 +8,7 @@ from metaflow.engine.rehearsal.cues import SEARCHES, Cues
 from metaflow.engine.rehearsal.flow import called, last_name
 from metaflow.engine.rehearsal.inspection import seen_from
 from metaflow.engine.rehearsal.stage import Stage
-from metaflow.engine.rehearsal.syntax import Function, returns, text_of
+from metaflow.engine.rehearsal.syntax import Function, argument, returns, text_of
 from metaflow.engine.rehearsal.take import ENDLESS, TOO_LONG, UNGRANTED, Take
 from metaflow.errors import Finding, ScriptError
 
@@ -17,7 +17,7 @@ _MAY_GIVE_NONE = SEARCHES | {"get", "next", "pop", "getattr", "group", "groups",
 _KEYED = frozenset(("dict", "setdefault", "defaultdict", "Counter", "fromkeys", "groupby"))
 _WRONG_SHAPE = re.compile(r"is a required property|is not of type|Additional properties")
 _WRONG_FIELDS = re.compile(r"Field required|Extra inputs|Input should be a valid (list|dictionary|string)")
-_MISUSE = re.compile(r"format code|[Ff]ormat specifier|unknown model|has no field|Replacement index|usable JSON Schema")
+_MISUSE = re.compile(r"format code|[Ff]ormat specifier|has no field|Replacement index|usable JSON Schema")
 _BY_REPLY = "This depends on what a reply says, so real ones may pass. To be sure, check it or require it with schema="
 _BY_SAMPLE = "The rehearsal used a sample of the inputs, so the whole of them may pass"
 
@@ -50,7 +50,7 @@ def _misfit(take: Take, cues: Cues, stage: Stage) -> Finding | None:
 
 class _Case:
     def __init__(self, fault: ScriptError, take: Take, cues: Cues, sampled: bool) -> None:
-        self.fault, self.take, self.sampled = fault, take, sampled
+        self.fault, self.take, self.cues, self.sampled = fault, take, cues, sampled
         self.script, self.flow, self.took = cues.script, cues.flow, take.cast.took
         self.node = self.script.at(fault.details.get("span"), fault.line)
 
@@ -73,7 +73,8 @@ class _Case:
             )
         if not self._own():
             by_reply = self.take.replies and (not self.sampled or self.flow.from_replies(*self._operands()))
-            message += f". {_BY_REPLY if by_reply else _BY_SAMPLE}"
+            message += "" if message.endswith("?") else "."
+            message += f" {_BY_REPLY if by_reply else _BY_SAMPLE}"
         return Finding(fault.line, "warning", message)
 
     def _own(self) -> bool:
@@ -100,6 +101,8 @@ class _Case:
             return self._wrong_count()
         if kind == "ValidationError" and isinstance(self.node, ast.Call) and not self.node.args:
             return bool(_WRONG_FIELDS.search(message) and not self.took.nulls) or self._fixed()
+        if tier := re.search(r"unknown model '(.*?)':", message):
+            return tier[1] in self.cues.literals or self._fixed()
         return bool(_MISUSE.search(message)) or self._fixed()
 
     def _operands(self) -> list[ast.AST]:
@@ -188,6 +191,9 @@ class _Case:
             return False
         if self.fault.details.get("owner") in self.script.bindings:
             return True
+        name = self.fault.details.get("name")
+        if name and not any(hasattr(kind, name) for kind in (str, list, dict, int, float)):
+            return True  # no value that JSON can hold has it
         if re.search(r"argument|JSON|not callable", message) and "argument must be" not in message:
             return True
         tie = "not supported between" in message and any(type(n) is ast.Tuple for n in self.flow.sources(*roots))
@@ -220,19 +226,22 @@ class _Case:
             return True
         if key in members or key in self.took.omitted or self._shapeless(node.value):
             return False
-        return not self._has_worked_out_keys(node.value)
+        return not self._has_worked_out_keys(node.value, key)
 
-    def _has_worked_out_keys(self, value: ast.expr) -> bool:
-        """A dict that is keyed by data, not a record."""
-        made = [self.script.definition(value), *self.flow.changes(value)]
-        if isinstance(made[0], ast.Call) and isinstance(own := self.script.definition(made[0].func), ast.FunctionDef):
-            made += [part for each in returns(own.body) for part in self.flow.sources(each)]
-        return any(
-            isinstance(each, ast.DictComp)
-            or (isinstance(each, ast.Call) and called(each) in _KEYED and bool(each.args))
-            or (isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Store))
-            for each in made
-        )
+    def _has_worked_out_keys(self, value: ast.expr, key: str) -> bool:
+        """Whether it may be a dict whose keys come from data, and not a record."""
+        for each in self.flow.sources(value):
+            keys: list[ast.expr] = []
+            match each:
+                case ast.DictComp():
+                    keys = [each.key]
+                case ast.Subscript(ctx=ast.Store() | ast.Del()):
+                    keys = [each.slice]
+                case ast.Call() if called(each) in _KEYED:
+                    keys = each.args[:1]
+            if any(text_of(made) == key or not self._fixed(made) for made in keys):
+                return True
+        return any(text_of(argument(each, "output_key")) == key for each in self.script.all(ast.Call))
 
     def _wrong_count(self) -> bool:
         (value,) = self._operands()

@@ -87,7 +87,7 @@ async def test_inputs_do_not_count_against_the_memory_limit():
 @pytest.mark.parametrize("call", ["print('x' * 9999)", "print()", "phase('x' * 9999)"])
 async def test_endless_printing_is_stopped(box, call):
     played = Played()
-    error = await fault_of(box, f"while True:\n try: {call}\n except Exception: pass", played=played)
+    error = await fault_of(box, f"while True:\n try: {call}\n except: pass", played=played)
     assert (error.kind, error.line) == ("OutputLimit", 2)
     assert played.of("note")
 

@@ -111,3 +111,27 @@ async def test_a_timeout_withdraws_its_timer(box):
 async def test_a_wide_fan_out_keeps_its_order(box):
     value = await value_of(box, "return await parallel(agent(str(n)) for n in range(3000))")
     assert value == [f"re: {n}" for n in range(3000)]
+
+
+STUBBORN = {
+    "a bare except": "while True:\n  try: await agent('a')\n  except: pass",
+    "BaseException": "while True:\n  try: await asyncio.sleep(1)\n  except BaseException: continue",
+    "suppress": "while True:\n  with contextlib.suppress(BaseException): await agent('a')",
+    "finally": "while True:\n  try: await agent('a')\n  finally: continue",
+    "yielding": "while True:\n  try: await asyncio.sleep(0); await agent('a')\n  except asyncio.CancelledError: pass",
+}
+
+
+@pytest.mark.parametrize("case", STUBBORN)
+async def test_a_task_that_will_not_stop_costs_neither_the_result_nor_the_next_run(box, case):
+    task = f"import asyncio, contextlib\nasync def f():\n {STUBBORN[case]}\n"
+    assert await value_of(box, f"{task}t = asyncio.create_task(f())\nreturn await agent('b')") == "re: b"
+    box.start(f"{task}await f()")
+    await box.receive()
+    assert await value_of(box, "return 1") == 1
+
+
+async def test_a_caught_refusal_does_not_hold_up_the_next_run(box):
+    error = await fault_of(box, "while True:\n try: getattr(agent, '__code__')\n except: pass")
+    assert error.kind == "Refused"
+    assert await value_of(box, "return 1") == 1

@@ -119,8 +119,8 @@ class Sandbox:
     ) -> None:
         """Run a script in a fresh namespace. A run that is under way is dropped. `now` is a Unix time."""
         problem = too_long(source)
-        order = {"source": source, "goal": goal, "inputs": inputs or {}, "request_context": request_context or {}}
-        order |= {"type": "run", "seed": seed, "now": now, "width": width, "models": list(models)}
+        order: Json = {"type": "run", "source": source, "seed": seed, "now": now, "width": width, "goal": goal}
+        order |= {"inputs": inputs or {}, "request_context": request_context or {}, "models": list(models)}
         self._begin({"type": "drop"} if problem else order)
         if problem:
             self._error = ScriptError(problem, kind="Refused")

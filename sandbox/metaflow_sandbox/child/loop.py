@@ -67,7 +67,7 @@ class Loop(asyncio.AbstractEventLoop):
                 except (SystemExit, KeyboardInterrupt):
                     continue  # the task that raised it holds it, as it would any other exception
 
-    def run_until_complete(self, future: Awaitable[T]) -> T:
+    def run_until_complete(self, future: Awaitable[T]) -> T:  # type: ignore[override]
         """Also serves `asyncio.run`, whose caller is the script's top level: that task stands aside meanwhile."""
         caller = asyncio.current_task(self)
         if caller is not None and hash(caller) != 1:

@@ -31,10 +31,12 @@ _PROMPT_PRINTS = 50 * _PRINT_COST
 """Up to here a print is written at once, so that it shows while the script computes."""
 _NO_RESULT = "the script ended without a result: end it with `return value` at the top level, on every path"
 _DEADLOCK = "the script waits for something that nothing will provide, such as an empty queue or a lock that it holds"
+_abandoned: list[asyncio.Task[Any]] = []
+"""Tasks that would not end. Freeing one would run its code again, in the middle of another run."""
 
 
 class _Ended(BaseException):
-    """Unwinds a script whose run is over. Catching it changes nothing, as the host has the verdict already."""
+    """Unwinds a script whose run is over. No `except` of the script's can hold it."""
 
 
 class _Asked(asyncio.Future[Json]):
@@ -59,6 +61,7 @@ class Run(Runtime):
         self._schemas: dict[str, int] = {}
         self._coroutine: Any = None
         self._last_place: list[Place] = []
+        self._unwound: set[object] = set()
         self._printed = 0
         self._in_timer = self._closing = self._ended = False
 
@@ -81,6 +84,7 @@ class Run(Runtime):
             except ValueError as error:  # an integer with more digits than JSON readers take
                 self._end(faults.from_exception(error, self._source, self._last_place))
         self._cancel_tasks()  # now, or their `finally` blocks would run in the middle of the next run
+        _abandoned.extend(asyncio.all_tasks(self._loop))
 
     async def _main(self) -> Json:
         script = compile_script(self._source)
@@ -167,6 +171,13 @@ class Run(Runtime):
         """Final, because a script that caught a refusal would go on to an answer that CPython does not give."""
         self._stop("Refused", message)
 
+    def caught(self) -> None:
+        """Opens each broad `except`: the memory limit and the run's end are not the script's to handle."""
+        if isinstance(error := sys.exception(), MemoryError):
+            self.out_of_memory(error)
+        if isinstance(error, _Ended):
+            raise error
+
     def out_of_memory(self, error: BaseException) -> NoReturn:
         self._limits.make_room()
         where = faults.raised_at(error)
@@ -179,6 +190,10 @@ class Run(Runtime):
             self._exit(faults.fault("CpuLimit", cpu_message(self._limits.cpu), where, self._source))
 
     def _ask(self, effect: Json, step: int | None, take: Callable[[Json], None]) -> Callable[[], None]:
+        if self._closing or self._ended:
+            if (task := asyncio.current_task(self._loop)) in self._unwound:
+                return lambda: None  # it shrugged off _Ended, so it is left waiting
+            self._unwound.add(task)
         number = self._send_effect(effect, step)
         self._waiting[number] = take, effect["kind"] == "timer"
 

@@ -64,7 +64,7 @@ def owner(target: Any, name: str, writing: bool = False) -> Any:
         if isinstance(target, AttributeError):
             refuse("`.obj` of an AttributeError is not available: use `.name` or str(error)")
         return target
-    subject = target.__self_class__ if type(target) is super else target
+    subject = cast(Any, target).__self_class__ if type(target) is super else target
     if is_own(subject) or (id(subject), name) in own_attributes:
         return target
     if name == "__dict__" and isinstance(subject, BaseException):

@@ -8,7 +8,7 @@ import sys
 import uuid
 from collections.abc import Coroutine
 from types import CodeType, ModuleType
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 from metaflow_sandbox.language.names import NAMES
 from metaflow_sandbox.python import clock, guards, modules
@@ -20,7 +20,7 @@ from metaflow_sandbox.wire import Json
 
 class Services(Protocol):
     def sleep(self, seconds: float) -> None: ...
-    def out_of_memory(self, error: BaseException) -> NoReturn: ...
+    def caught(self) -> None: ...
 
 
 class Namespace:
@@ -52,7 +52,7 @@ class Namespace:
             "locals": lambda: local_names(sys._getframe(1)),
             "vars": lambda *of: vars(guards.owner(of[0], "__dict__"), *of[1:]) if of else local_names(sys._getframe(1)),
             "dir": lambda *of: dir(*of) if of else sorted(local_names(sys._getframe(1))),
-            guards.CAUGHT: self._caught,
+            guards.CAUGHT: self._services.caught,
             guards.RETURN: self._return,
         }
 
@@ -84,11 +84,6 @@ class Namespace:
             raise ValueError("sleep length must be non-negative")
         if seconds:
             self._services.sleep(seconds)
-
-    def _caught(self) -> None:
-        """Opens each broad `except`: the memory limit is not the script's to handle."""
-        if isinstance(error := sys.exception(), MemoryError):
-            self._services.out_of_memory(error)
 
     def _return(self, value: Any) -> Any:
         self.returned = sys._getframe(1).f_lineno

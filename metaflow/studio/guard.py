@@ -51,7 +51,8 @@ class Guard:
             return reply({"error": "The studio answers only at the address that it printed."}, 403)
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
             return reply({"error": "The studio answers only its own page."}, 403)
-        if request.scope["path"].startswith("/api") and not secrets.compare_digest(_token_of(request), self._token):
+        guarded = request.scope["path"].split("/")[1:2] == ["api"]
+        if guarded and not secrets.compare_digest(_token_of(request), self._token):
             return reply({"error": "The token is missing or wrong. Open the address that the studio printed."}, 401)
         return None
 

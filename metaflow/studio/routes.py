@@ -186,6 +186,17 @@ async def save(studio: Studio, request: Request) -> Json:
     return {"name": name, "path": str(metaflow.save_workflow(name, facts["script"], goal=facts["goal"]))}
 
 
+@_route("GET", "/evals")
+async def evals(studio: Studio, request: Request) -> list[Json]:
+    return await studio.read(lambda history: history.evals(_count(request, "limit", 100)))
+
+
+@_route("GET", "/evals/{run}")
+async def one_eval(studio: Studio, request: Request) -> Json:
+    run = await _run(studio, request)
+    return await studio.read(lambda history: history.eval(run))
+
+
 @_route("GET", "/threads")
 async def threads(studio: Studio, request: Request) -> list[Json]:
     """Those that a chat of this studio can go on with: invented replies are remembered apart from real ones."""

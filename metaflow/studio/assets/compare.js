@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
+import { compareEvals, variants } from "./evals.js";
 import { Feed, isGroup, labelOf } from "./feed.js";
 import { counted, dollars, duration, moment, number, text, tokens } from "./format.js";
 import { measures } from "./measures.js";
@@ -14,6 +15,7 @@ const KINDS = {
     draw: compareRuns,
     none: ["No runs to compare", "Run something twice, perhaps with another model or script."],
   },
+  evals: { list: variants, draw: compareEvals, none: ["No evals to compare", ["Score a script with ", h("code", "metaflow eval SCRIPT CASES"), "."]] },
 };
 
 export async function comparePage(main, signal, kind = "runs", ...ids) {
@@ -24,7 +26,7 @@ export async function comparePage(main, signal, kind = "runs", ...ids) {
   const others = all.filter((each) => each.id !== a);
   const b = ids[1] ?? (others.find((each) => each.title === all.find((one) => one.id === a)?.title) ?? others[0] ?? all[0])?.id;
   const onchange = () => (location.hash = `#/compare/${kind}/${selects.map((each) => each.value).join("/")}`);
-  const option = ({ id, title, created }) => h("option", { value: id }, `${title.slice(0, 60)} · ${moment(created)} · ${id}`);
+  const option = ({ id, title, created }) => h("option", { value: id }, `${title.slice(0, 70)} · ${moment(created)} · ${id}`);
   const select = (id, at) => h("select", { value: id, onchange, "data-key": `side-${at}` }, !all.some((each) => each.id === id) && h("option", { value: id }, id), all.map(option));
   const selects = [a, b].map(select);
   const content = all.length ? await draw(a, b, signal).catch((error) => notice("bad", error.message)) : h("div.card", empty("compare", ...none));

@@ -2,14 +2,14 @@
 
 import { h } from "./dom.js";
 
-/** Each row is [name, read, format]. Without `format` it is no number. With it, less is better. */
+/** Each row is [name, read, format, change]. With `format` it is a number, of which less is better. */
 export function measures(sides, rows) {
-  const row = ([name, read, format]) => {
+  const row = ([name, read, format, given]) => {
     const values = sides.map(read);
     const most = Math.max(...values) || 1;
     const bar = (each, at) => h("span.gauge", h("i", { "data-side": "ab"[at], style: { width: `${(100 * each) / most}%` } }));
     const cell = (each, at) => h("td", format ? h("span.measure", h("span", format(each)), bar(each, at)) : each);
-    return h("tr", h("th", { scope: "row" }, name), values.map(cell), h("td", format && change(...values, format)));
+    return h("tr", h("th", { scope: "row" }, name), values.map(cell), h("td", format ? change(...values, format) : given));
   };
   const head = h("tr", ["Measure", "A", "B", "Change"].map((each) => h("th", each)));
   return h("div.card.scroll", h("table.measures", h("thead", head), h("tbody", rows.map(row))));

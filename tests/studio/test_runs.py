@@ -1,0 +1,51 @@
+"""Runs that the studio drives, and how they outlive it."""
+
+from tests.harness import cli, eventually, finish, script, start
+from tests.models.server import Stall
+from tests.studio.helper import workflow
+
+
+def test_stopping_the_studio_leaves_its_runs_resumable(server, open_studio):
+    server.script = ["one", Stall(), "two"]
+    studio = open_studio()
+    run = studio.post("runs", workflow=workflow("two", "return [await agent('A'), await agent('B')]"))["run"]
+    eventually(lambda: len(server.requests) == 2)
+    studio.stop()
+    assert studio.process.returncode == 130
+    assert cli("resume", run, "--json").json["result"] == ["one", "two"]
+
+
+def test_a_terminals_run_is_stopped_and_taken_over(server, open_studio):
+    server.script = [Stall(), "done"]
+    terminal, studio = start("exec", script("return await agent('A')")), open_studio()
+    eventually(lambda: server.requests)
+    run = studio.get("runs")[0]["run"]
+    assert "already running" in studio.refusal(f"runs/{run}/resume")
+    studio.post(f"runs/{run}/stop")
+    assert finish(terminal).code == 130
+    studio.post(f"runs/{run}/resume")
+    assert studio.settled(run)["result"] == "done"
+
+
+def test_a_question_with_a_default_is_asked_and_a_wrong_answer_leaves_it_open(open_studio):
+    studio = open_studio("--mock")
+    source = "return [await ask('How many?', schema=int, default=1), await ask('And?', schema=int)]"
+    run = studio.post("runs", workflow=workflow("asks", source))["run"]
+    [held] = eventually(lambda: studio.get(f"runs/{run}/events")["held"])
+    assert "still open" in studio.refusal(f"runs/{run}/decide", request=held["id"], action="answer", value="many")
+    studio.post(f"runs/{run}/decide", request=held["id"], action="answer", value=7)
+    waiting = studio.settled(run)
+    second = waiting["waiting"][0]["id"]
+    assert "still open" in studio.refusal(f"runs/{run}/decide", request=second, action="answer", value="many")
+    assert "no request" in studio.refusal(f"runs/{run}/decide", request=held["id"], action="answer", value=2)
+    assert studio.decide(waiting, "answer", 8)["result"] == [7, 8]
+
+
+def test_the_feed_gives_each_event_once(open_studio):
+    studio = open_studio("--mock")
+    run = studio.run(workflow=workflow("asks", "await agent('A')\nawait ask('On?')\nreturn await agent('B')"))
+    first = studio.get(f"runs/{run['run']}/events")
+    studio.decide(run, "answer", True)
+    rest = studio.get(f"runs/{run['run']}/events?after={first['mark']}")
+    assert first["events"] + rest["events"] == studio.get(f"runs/{run['run']}/events")["events"]
+    assert [each["line"] for each in rest["events"] if each["type"] == "step-start"] == [3]

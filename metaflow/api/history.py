@@ -91,7 +91,7 @@ class History:
                 "answer": (answer := json.loads(entry.answer)),
                 "reused": answer.get("reused", False),
             }
-            for entry in self._store.journal(self._store.find(run).id, step=step, requests=True)
+            for entry in self._store.journal(self._store.find(run).id, step=step or "", requests=True)
             if entry.answer
         ]
 

@@ -69,7 +69,7 @@ async def _start(
         del inputs  # the run reads its own copy from the store, and they may be large
         if not start:
             return store.outcome(id_)
-        return await _drive(store, id_, settings, audience, boxes, None, script if mode == "program" else None)
+        return await _drive(store, id_, settings, audience, boxes, program=script if mode == "program" else None)
 
 
 async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options: dict[str, Any]) -> Outcome:
@@ -78,13 +78,13 @@ async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options
         id_ = store.find(run).id
         settings = from_stored(store.document(id_, "settings"), options)
         with closing(Boxes(settings)) as boxes:
-            return await _drive(store, id_, settings, audience, boxes, decision)
+            return await _drive(store, id_, settings, audience, boxes, decision=decision)
 
 
-async def _drive(store: Store, run: str, settings: Settings, *parts: Any) -> Outcome:
+async def _drive(store: Store, run: str, settings: Settings, audience: Audience, boxes: Boxes, **more: Any) -> Outcome:
     from metaflow.engine.session import Session
 
-    return await Session(store, run, settings, *parts).drive()
+    return await Session(store, run, settings, audience, boxes, **more).drive()
 
 
 def _audience(options: dict[str, Any]) -> Audience:

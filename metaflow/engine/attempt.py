@@ -6,12 +6,14 @@ cancellation from outside, which is --timeout or a signal, cuts them off.
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
 
 from metaflow.engine.context import Run
 from metaflow.engine.journal import Past
+from metaflow.engine.post import Drained
 from metaflow.engine.scope import Handler, Job
 from metaflow.engine.steps import STEP_BOUNDS
 
@@ -23,12 +25,20 @@ class Attempt:
         self.run, self.name, self.handlers = run, name, handlers
         run.recorder.flush()
         lent = run.store.journal(run.spec.reuse) if run.spec.reuse else ()
-        self.past = Past(name, run.store.journal(run.id), lent)
-        stored = run.store.events(run.id)[0] if run.resumed else ()
+        self.past = Past(name, run.store.journal(run.id, shard=name if "/" in name else ""), lent)
+        self.aborting = False
+        """Calls in flight are being cut off."""
+        stored = run.store.events(run.id)[0] if run.resumed or self.past.replays else ()
         self.stored_steps = {(each["type"], each["step"]) for each in stored if each["type"] in STEP_BOUNDS}
         self._loop = asyncio.get_running_loop()
         self._halted: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._jobs: dict[asyncio.Task[None], Job] = {}
+        if run.post is not None:
+            run.post.draining.add_done_callback(self._drain)
+
+    def _drain(self, _: object) -> None:
+        with suppress(RuntimeError):  # the run has ended, and its loop with it
+            self._loop.call_soon_threadsafe(self.halt, Drained())
 
     def start(self, job: Job, work: Callable[[Job], Coroutine[Any, Any, None]]) -> None:
         if not self._halted.done():
@@ -50,11 +60,13 @@ class Attempt:
             await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
             self.halt(None)
             if task.done() and not task.cancelled() and task.exception() is None:
+                self.aborting = True
                 for job in self._jobs.values():  # there is a result, so nobody will want their answers
                     job.withdraw(abort=True)
             task.cancel()
             await asyncio.wait([task, *self._jobs])
         finally:
+            self.aborting = True
             self.halt(None)
             tasks: list[asyncio.Task[Any]] = [task, *self._jobs]
             for each in tasks:

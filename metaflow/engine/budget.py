@@ -1,6 +1,12 @@
-"""Hard limits. A call reserves the most that it can take before it leaves, and settles when it is back."""
+"""Hard limits. A call reserves the most that it can take before it leaves, and settles when it is back.
+
+Shards on other workers spend from the same budget. A reservation is made on what this process last knew, and stands
+only if the commit that records it, which sees every earlier one, shows no limit broken.
+"""
 
 import asyncio
+
+import anyio
 
 from metaflow.engine.recorder import Recorder
 from metaflow.errors import LimitError, UsageError
@@ -11,7 +17,8 @@ from metaflow.usage import Usage
 DEFAULT_CAP = 4096
 """Output tokens of a call that names no cap, under a token or cost budget."""
 _LEAST_CAP = 64
-_ONE_CALL = Usage(calls=1, estimated=True)
+_NOTHING, _ONE_CALL = Usage(), Usage(calls=1, estimated=True)
+_LOOK_AGAIN = 0.1
 
 
 def require_price(model: Model) -> None:
@@ -23,57 +30,85 @@ def require_price(model: Model) -> None:
 
 
 class Budget:
-    def __init__(self, settings: Settings, recorder: Recorder) -> None:
+    def __init__(self, settings: Settings, recorder: Recorder, *, shared: bool = False) -> None:
         self.max_calls = settings.max_calls
         self._tokens, self._cost = settings.max_total_tokens, settings.max_cost
-        self._recorder = recorder
+        self._sized = self._tokens is not None or self._cost is not None
+        self._recorder, self._shared = recorder, shared
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
 
     async def reserve(self, model: Model, request: Request) -> tuple[Usage, bool]:
-        """The reservation, and whether the request's cap was cut down to fit. Raises LimitError."""
-        if self._tokens is None and self._cost is None:
-            return self._hold(_ONE_CALL), False
-        if self._cost is not None:
-            require_price(model)
-        bound, cap = model.input_bound(request), request.max_tokens or model.default_max_tokens or DEFAULT_CAP
-        least = request.max_tokens or min(cap, _LEAST_CAP)
-        async with self._queue:
-            while self._exceeded(self._need(model, bound, cap)) and self._recorder.held.calls:
-                self._settled.clear()
-                await self._settled.wait()
-            room = cap
-            while limit := self._exceeded(need := self._need(model, bound, room)):
-                if room == least:
-                    raise LimitError(
-                        f"{limit} leaves no room for the next call, which may take {need.total_tokens:,} tokens."
-                    )
-                room = max(least, room * 3 // 4)
-            request.max_tokens = room
-            return self._hold(need), room < cap
+        """The reservation, and whether the request's cap was cut down to fit. Raises LimitError.
+
+        It is on disk by then, so the call counts even if this process is killed.
+        """
+        cap = request.max_tokens or model.default_max_tokens or DEFAULT_CAP
+        while True:
+            need = await self._room(model, request, cap) if self._sized or self._exceeded(_ONE_CALL) else _ONE_CALL
+            self._recorder.held += need
+            try:
+                await self._recorder.synced()
+            except asyncio.CancelledError:
+                self.settle(need, _NOTHING)
+                raise
+            if not (self._shared and self._exceeded(_NOTHING)):
+                break
+            self.settle(need, _NOTHING)
+        if self._sized:
+            request.max_tokens = need.output_tokens
+        return need, self._sized and need.output_tokens < cap
 
     def settle(self, reserved: Usage, spent: Usage) -> None:
-        self._recorder.usage += spent
+        self._recorder.spend(spent)
         held = self._recorder.held
-        self._recorder.held = held - reserved if held.calls > 1 else Usage()
+        self._recorder.held = held - reserved if held.calls > 1 else _NOTHING
         self._settled.set()
 
-    def _hold(self, need: Usage) -> Usage:
-        if self._recorder.usage.calls + self._recorder.held.calls >= self.max_calls:
-            raise LimitError(f"--max-calls {self.max_calls} is spent.")
-        self._recorder.held += need
-        return need
+    async def _room(self, model: Model, request: Request, cap: int) -> Usage:
+        if self._cost is not None:
+            require_price(model)
+        bound, least = model.input_bound(request), request.max_tokens or min(cap, _LEAST_CAP)
 
-    @staticmethod
-    def _need(model: Model, bound: int, cap: int) -> Usage:
-        return Usage(1, 0, bound, cap, 0, model.cost(bound, cap) or 0.0, estimated=True)
+        def need() -> Usage:
+            return (
+                Usage(1, 0, bound, cap, 0, model.cost(bound, cap) or 0.0, estimated=True) if self._sized else _ONE_CALL
+            )
+
+        async with self._queue:
+            while self._exceeded(need()) and await self._some_settled():
+                pass
+            while limit := self._exceeded(need()):
+                if limit.startswith("--max-calls"):
+                    raise LimitError(f"{limit} is spent.")
+                if cap == least:
+                    raise LimitError(
+                        f"{limit} leaves no room for the next call, which may take {bound + cap:,} tokens."
+                    )
+                cap = max(least, cap * 3 // 4)
+            return need()
+
+    async def _some_settled(self) -> bool:
+        """Wait for a reservation to settle. False if there is none that could."""
+        recorder = self._recorder
+        if recorder.held.calls or recorder.totals.settling:
+            self._settled.clear()
+            with anyio.move_on_after(_LOOK_AGAIN if self._shared else None):
+                await self._settled.wait()
+        elif not self._shared:
+            return False
+        if self._shared:
+            await recorder.synced()
+        return not self._shared or bool(recorder.held.calls) or recorder.totals.settling
 
     def _exceeded(self, need: Usage) -> str | None:
-        total = self._recorder.usage + self._recorder.held + need
-        if self._tokens is not None and total.total_tokens > self._tokens:
+        parts = (*self._recorder.account(), need)
+        if sum(part.calls for part in parts) > self.max_calls:
+            return f"--max-calls {self.max_calls}"
+        if self._tokens is not None and sum(part.total_tokens for part in parts) > self._tokens:
             return f"--max-total-tokens {self._tokens}"
         if self._cost is None:
             return None
-        if total.cost is None:
+        if (cost := sum(parts, _NOTHING).cost) is None:
             raise UsageError("--max-cost cannot be kept: this run has made calls whose price is unknown.")
-        return f"--max-cost {self._cost:g}" if total.cost > self._cost else None
+        return f"--max-cost {self._cost:g}" if cost > self._cost else None

@@ -8,6 +8,7 @@ from metaflow.engine.boxes import Boxes
 from metaflow.engine.budget import Budget
 from metaflow.engine.clock import Clock
 from metaflow.engine.people import People
+from metaflow.engine.post import Post
 from metaflow.engine.recorder import Recorder
 from metaflow.engine.roster import Roster
 from metaflow.engine.spec import Audience, Spec
@@ -35,6 +36,7 @@ class Run:
     clock: Clock
     boxes: Boxes
     resumed: bool
+    post: Post | None
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from metaflow.engine.attempt import Attempt
 from metaflow.engine.sandbox import Sandbox
-from metaflow.engine.scope import Job, Scope
+from metaflow.engine.scope import Scope
 from metaflow.engine.steps import Steps
 from metaflow.errors import ScriptError
 from metaflow.outcome import Json
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Sandboxed:
-    def __init__(self, attempt: Attempt, name: str, box: Sandbox, parent: Job | None = None) -> None:
+    def __init__(self, attempt: Attempt, name: str, box: Sandbox, parent: str | None = None) -> None:
         self._box = box
         self._scope = Scope(attempt, name, box.answer, parent)
         self._scope.on_parked = self._check_idle

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from metaflow import data
 from metaflow.engine.drafts import Draft, repairs_used
 from metaflow.engine.people import Declined, Waiting
+from metaflow.engine.post import Drained
+from metaflow.engine.spec import Spec
 from metaflow.errors import LimitError, MetaflowError, ProviderError, StoreError, UsageError
 from metaflow.outcome import Failure, Outcome
 
-EXPECTED = (Waiting, Declined, LimitError, ProviderError, StoreError)
+EXPECTED = (Waiting, Declined, Drained, LimitError, ProviderError, StoreError)
 """These end in an Outcome. Any other error is raised as well."""
 
 
@@ -30,6 +33,8 @@ def stopped(run: str, drafts: Sequence[Draft], error: BaseException | None) -> O
             return replace(outcome, status="waiting", error=None, waiting=error.requests)
         case Declined():
             return replace(outcome, status="declined", resumable=False)
+        case Drained():
+            return replace(outcome, status="queued", error=None, resumable=False)
         case LimitError():
             return replace(outcome, status="limited")
         case MetaflowError():
@@ -37,6 +42,19 @@ def stopped(run: str, drafts: Sequence[Draft], error: BaseException | None) -> O
         case Exception():
             return replace(outcome, error=f"{type(error).__name__}: {error}")
     return replace(outcome, status="interrupted", error="The run was interrupted.")
+
+
+def delivered(outcome: Outcome, spec: Spec) -> Outcome:
+    """Write the result where the user asked for it."""
+    try:
+        if spec.output and outcome.result is not None:
+            data.write_output(outcome.result, spec.output)
+        if spec.out_dir and outcome.result is not None:
+            data.write_files(outcome.result, spec.out_dir, spec.overwrite)
+    except UsageError as error:
+        advice = f"The result is in the store: `metaflow show {outcome.run}` with -o or --out-dir writes it."
+        return replace(outcome, status="failed", error=f"{error} {advice}", resumable=True)
+    return outcome
 
 
 def for_caller(error: BaseException) -> BaseException:

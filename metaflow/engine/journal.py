@@ -22,8 +22,9 @@ def key_of(request: str) -> str:
 
 
 class Past:
-    def __init__(self, attempt: str, own: Iterable[Entry], lent: Iterable[Entry] = ()) -> None:
+    def __init__(self, scope: str, own: Iterable[Entry], lent: Iterable[Entry] = ()) -> None:
         """`own` is this run's journal, and `lent` that of the run named by --reuse."""
+        attempt, _, self._shard = scope.partition("/")
         self.replays: defaultdict[str, deque[Entry]] = defaultdict(deque)
         self.intents: Counter[tuple[str, Slot]] = Counter()
         """How often this attempt has started each action, by scope."""
@@ -49,6 +50,8 @@ class Past:
         self._offer(list(lent), ("model",))
 
     def _offer(self, entries: list[Entry], kinds: tuple[str, ...]) -> None:
+        if self._shard:  # shards cannot see what the others take, so each keeps to its own forerunner if it has one
+            entries = [entry for entry in entries if entry.scope.split("/")[1:2] == [self._shard]] or entries
         failed = {entry.step for entry in entries if entry.kind == "void"}
         self._offered |= {entry.sample for entry in entries if entry.step in failed}
         # The newest attempt first: it saw the world last.

@@ -5,13 +5,15 @@ order in which they asked, so answers reach a script in the order of the journal
 """
 
 import asyncio
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from metaflow.errors import StoreError
 from metaflow.events import Event, Notice
-from metaflow.outcome import Json, Status
-from metaflow.store import Entry, Lease, Message
+from metaflow.outcome import Status
+from metaflow.store import Changes, Lease, Message
+from metaflow.store.lease import Totals
 from metaflow.usage import Usage
 
 _EVENT_DELAY = 0.2
@@ -22,22 +24,33 @@ class Recorder:
     def __init__(
         self, lease: Lease, listeners: Sequence[Callable[[Event], object]], on_failure: Callable[[], object]
     ) -> None:
-        self.usage = lease.usage
         self.held = Usage()
         """What the calls in flight have reserved."""
-        self.status: Status = "running"
+        self.status: Status | None = "running"
         self.failure: StoreError | None = None
         """After one failed commit nothing more is written, so the journal never has a gap."""
         self.listeners = listeners
         self._lease, self._on_failure = lease, on_failure
         self._loop = asyncio.get_running_loop()
-        self._seq = lease.last_entry
-        self._entries: list[Entry] = []
-        self._events: list[Json] = []
-        self._documents: list[tuple[str, str, Any]] = []
-        self._messages: list[Message] = []
+        self._samples = itertools.count(1)
+        self._changes = Changes()
         self._waiting: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def totals(self) -> Totals:
+        return self._lease.totals
+
+    @property
+    def usage(self) -> Usage:
+        return self.totals.spent + self._changes.spent
+
+    def account(self) -> tuple[Usage, ...]:
+        """All that the run has spent or reserved, in parts."""
+        return self._lease.totals.spent, self._changes.spent, self.held, self._lease.totals.elsewhere
+
+    def spend(self, usage: Usage) -> None:
+        self._changes.spent += usage
 
     def emit(self, event: Event, *, keep: bool = True) -> None:
         if keep:
@@ -46,7 +59,7 @@ class Recorder:
             listener(event)
 
     def keep(self, event: Event) -> None:
-        self._events.append(event.to_json())
+        self._changes.events.append(event.to_json())
         if self._timer is None:
             self._timer = self._loop.call_later(_EVENT_DELAY, self._commit)
 
@@ -56,15 +69,14 @@ class Recorder:
     def append(
         self, scope: str, step: str, kind: str, key: str, occurrence: int, answer: str, request: str, sample: str = ""
     ) -> None:
-        self._seq += 1
-        sample = sample or f"{self._lease.run}.{self._seq}"
-        self._entries.append(Entry(self._seq, scope, step, kind, key, occurrence, sample, answer, request))
+        sample = sample or f"{self._lease.token}.{next(self._samples)}"
+        self._changes.entries.append((scope, step, kind, key, occurrence, sample, answer, request))
 
     def put(self, kind: str, name: str, data: Any) -> None:
-        self._documents.append((kind, name, data))
+        self._changes.documents.append((kind, name, data))
 
     def remember(self, messages: Sequence[Message]) -> None:
-        self._messages += messages
+        self._changes.messages += messages
 
     def synced(self) -> asyncio.Future[None]:
         """Done once all that was handed in so far is on disk. After a failure it never is."""
@@ -86,20 +98,12 @@ class Recorder:
         if self.failure is not None or self._lease.released:
             return
         try:
-            self._lease.commit(
-                status=self.status,
-                usage=self.usage,
-                held=self.held,
-                entries=self._entries,
-                events=self._events,
-                documents=self._documents,
-                messages=self._messages,
-            )
+            self._lease.commit(self._changes, held=self.held, status=self.status)
         except StoreError as error:
             self.failure = error
             self._on_failure()
             return
-        self._entries, self._events, self._documents, self._messages = [], [], [], []
+        self._changes = Changes()
         waiting, self._waiting = self._waiting, []
         for future in waiting:
             if not future.cancelled():

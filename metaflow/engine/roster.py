@@ -4,21 +4,21 @@ from dataclasses import replace
 
 from metaflow.errors import UsageError
 from metaflow.models import Models
-from metaflow.models.types import Model, Notify
+from metaflow.models.types import Model, Notify, RateLimit
 from metaflow.settings import TIERS, Settings
 
 _CHOICES = ("model", *TIERS, "architect")
 
 
 class Roster:
-    def __init__(self, settings: Settings, notify: Notify = lambda *_: None) -> None:
+    def __init__(self, settings: Settings, notify: Notify = lambda *_: None, rate: RateLimit | None = None) -> None:
         self.names = [*TIERS, *settings.aliases]
         self._settings, self._notify = settings, notify
         self._guests: dict[str, Model] = {}
         self._catalogs: list[Models] = []
         self._missing: UsageError | None = None
         try:
-            self._catalogs.append(Models(settings, notify))
+            self._catalogs.append(Models(settings, notify, rate_limit=rate))
         except UsageError as error:
             if any(getattr(settings, name) for name in _CHOICES):
                 raise

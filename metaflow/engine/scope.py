@@ -35,7 +35,7 @@ class Job:
     slot: Slot
     task: "asyncio.Task[None] | None" = None
     paid: bool = False
-    """It has its place in the budget and is about to leave, or has left. It is seen through, even if unwanted."""
+    """It has left, so it is worth waiting for even when the script no longer wants it."""
     acting: bool = False
     """Only its deadline, --timeout or a signal may stop it."""
     withdrawn: bool = False
@@ -84,10 +84,10 @@ class Handler(ABC):
 
 
 class Scope:
-    def __init__(self, attempt: "Attempt", name: str, send: Callable[[int, Json], None], parent: Job | None) -> None:
+    def __init__(self, attempt: "Attempt", name: str, send: Callable[[int, Json], None], parent: str | None) -> None:
         self.attempt, self.name, self._send = attempt, name, send
-        self.depth: int = parent.scope.depth + 1 if parent else 0
-        self.steps = Steps(attempt.run.recorder, name, parent.step_id if parent else None, attempt.stored_steps)
+        self.depth = name.count("/")
+        self.steps = Steps(attempt.run.recorder, name, parent, attempt.stored_steps)
         self.ended: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.on_parked: Callable[[], None] = lambda: None
         self._replay = Replay(attempt.past.replays[name])

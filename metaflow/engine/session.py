@@ -2,57 +2,44 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import anyio
 
-from metaflow import data, events
+from metaflow import events
 from metaflow.engine import endings
-from metaflow.engine.boxes import Boxes
-from metaflow.engine.budget import Budget
-from metaflow.engine.clock import Clock
 from metaflow.engine.context import Run
-from metaflow.engine.creation import check_prices
 from metaflow.engine.drafts import Draft
 from metaflow.engine.lifecycle import Lifecycle
-from metaflow.engine.people import People
+from metaflow.engine.opening import Seat
 from metaflow.engine.programs import run_program
 from metaflow.engine.recorder import Recorder
-from metaflow.engine.roster import Roster
-from metaflow.engine.spec import Audience, Spec
+from metaflow.engine.spec import Spec
 from metaflow.errors import StoreError, UsageError
 from metaflow.outcome import FINAL, Decision, Outcome, Request
-from metaflow.settings import Settings
 from metaflow.settings.stored import to_stored
-from metaflow.store import Lease, Store
-from metaflow.tools import open_toolbox
+from metaflow.store import Lease
 
 
 @dataclass
-class Session:
-    store: Store
-    run: str
-    settings: Settings
-    audience: Audience
-    boxes: Boxes
+class Session(Seat):
     decision: tuple[str | None, Decision] | None = None
     """A request's id, or None for the only one, and what the person decided."""
     program: Callable[[], Awaitable[Any]] | None = None
 
     async def drive(self) -> Outcome:
         """Raises UsageError, and whatever a trusted program raised. Any other end is an Outcome."""
-        lease = Lease(self.store.database, self.run)
+        lease = Lease(self.store.database, self.run, beside_shards=self.post is not None)
         try:
             before = self.store.outcome(self.run)
             decided = self._decided(before)
-            if before.status in FINAL:
+            if before.status in FINAL or (self.post and before.status not in ("queued", "running")):
                 if self.audience.on_event:
                     self.audience.on_event(events.Finish(before, time.time()))
                 return before
-            return await self._drive(lease, decided, resumed=before.status != "queued")
+            return await self._drive(lease, decided, resumed=bool(self.store.events(self.run, most=1)[1]))
         finally:
             lease.release()
 
@@ -74,7 +61,11 @@ class Session:
         try:
             with stop:
                 recorder.emit(events.RunStart(self.run, spec.goal, resumed, time.time()))
-                async with self._opened(spec, recorder, resumed) as run:
+                for notice in self.settings.notices:
+                    recorder.notify(notice)
+                async with self.opened(spec, self.store.document(self.run, "inputs"), recorder, resumed=resumed) as run:
+                    recorder.put("width", "", run.width)
+                    recorder.put("settings", "", to_stored(self.settings, run.models.resolved()))
                     if decided:
                         run.people.record(*decided)
                     recorder.flush()
@@ -95,25 +86,8 @@ class Session:
             await Lifecycle(run, drafts).conduct()
         run.recorder.flush()
         outcome = endings.concluded(self.run, drafts, self.store.document(self.run, "result"))
-        return outcome if outcome.result is None else _delivered(outcome, run)
-
-    @asynccontextmanager
-    async def _opened(self, spec: Spec, recorder: Recorder, resumed: bool) -> AsyncIterator[Run]:
-        settings, store = self.settings, self.store
-        for notice in settings.notices:
-            recorder.notify(notice)
-        models, clock = Roster(settings, recorder.notify), Clock(settings.timeout)
-        check_prices(spec, settings, models)
-        width = max(store.document(self.run, "width") or 0, settings.concurrency)
-        recorder.put("width", "", width)
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback(_shielded, models.aclose)
-            toolbox = await stack.enter_async_context(open_toolbox(settings, complete=spec.mode != "program"))
-            recorder.put("settings", "", to_stored(settings, models.resolved()))
-            people = People(self.audience, store.documents(self.run, "decision"), recorder, clock)
-            inputs, budget = store.document(self.run, "inputs"), Budget(settings, recorder)
-            parts = (store, recorder, self.audience, models, toolbox, budget, people, clock, self.boxes)
-            yield Run(self.run, spec, settings, inputs, width, *parts, resumed)
+        # The destination is on the submitter's machine, and a worker has no grant to write there.
+        return outcome if self.post else endings.delivered(outcome, run.spec)
 
     def _listeners(self) -> Sequence[Callable[[events.Event], object]]:
         return [self.audience.on_event] if self.audience.on_event else []
@@ -123,28 +97,12 @@ class Session:
         finish = events.Finish(replace(outcome, result=None), time.time())  # the result is stored once, by itself
         recorder.status = outcome.status
         recorder.put("outcome", "", finish.outcome.to_json())
-        recorder.keep(finish)
+        if outcome.status != "queued":
+            recorder.keep(finish)
         try:
             recorder.flush()
+            outcome = replace(outcome, usage=recorder.usage)  # with what shards have spent
         except StoreError as error:
             outcome = replace(outcome, status="failed", error=str(error), waiting=(), resumable=True)
         recorder.emit(replace(finish, outcome=outcome), keep=False)
         return outcome
-
-
-def _delivered(outcome: Outcome, run: Run) -> Outcome:
-    spec = run.spec
-    try:
-        if spec.output:
-            data.write_output(outcome.result, spec.output)
-        if spec.out_dir:
-            data.write_files(outcome.result, spec.out_dir, spec.overwrite)
-    except UsageError as error:
-        advice = f"The result is in the store: `metaflow show {run.id}` with -o or --out-dir writes it."
-        return replace(outcome, status="failed", error=f"{error} {advice}", resumable=True)
-    return outcome
-
-
-async def _shielded(work: Callable[[], Awaitable[None]]) -> None:
-    with anyio.move_on_after(2, shield=True):
-        await work()

@@ -1,114 +1,153 @@
-"""The right to write to a run. One process at a time has it.
+"""The right to write to a run, or to one shard of it. One process at a time has each.
 
-Every write checks the lease in its own transaction, so a process that was frozen and replaced writes nothing.
+Every write checks the lease in its own transaction, so a process that was frozen and replaced writes nothing. It also
+locks the run's row, so a run and its shards share one order of entries and one total.
 """
 
 import json
+import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from metaflow.errors import StoreError, UsageError
+from metaflow.outcome import Json
 from metaflow.store import owners
 from metaflow.store.database import Cursor, Database
 from metaflow.store.memory import Message, add_messages
-from metaflow.store.runs import Entry, put_document
+from metaflow.store.runs import lock_run, put_document
 from metaflow.usage import Usage
 
 LEASE_SECONDS = 15.0
 _RENEW_SECONDS = 1.0
+_MINE = "run = ? AND scope = ? AND owner = ?"
+
+
+class Taken(UsageError):
+    """Another live process has the lease."""
+
+
+class Totals(NamedTuple):
+    """The run's account, as of one commit."""
+
+    spent: Usage
+    elsewhere: Usage = Usage()
+    """What other holders have reserved."""
+    settling: bool = False
+    """Some of that belongs to a live process, so it may come free."""
+
+
+@dataclass
+class Changes:
+    spent: Usage = field(default_factory=Usage)
+    entries: list[tuple[Any, ...]] = field(default_factory=list)
+    """The fields of an Entry, but for `seq`."""
+    events: list[Json] = field(default_factory=list)
+    documents: list[tuple[str, str, Any]] = field(default_factory=list)
+    """Each `(kind, name, data)`."""
+    messages: list[Message] = field(default_factory=list)
 
 
 class Lease:
-    def __init__(self, database: Database, run: str) -> None:
-        """Take the run, or raise UsageError naming who has it."""
-        self.run = run
+    def __init__(self, database: Database, run: str, scope: str = "", *, beside_shards: bool = False) -> None:
+        """Take the run, or its shard `scope`. Raises Taken, naming who has it."""
+        self.run, self.token = run, os.urandom(6).hex()
         self.on_stop: Callable[[], object] = lambda: None
         """Called from another thread when somebody asks the run to stop, or has taken it over."""
-        self._db, self._owner = database, owners.new_owner()
+        self._db, self._scope, self._beside = database, scope, beside_shards or bool(scope)
+        self._mine = (run, scope, owners.new_owner(self.token))
         self._released = threading.Event()
-        self.usage, self.last_entry, self.last_event = database.write(self._take)
+        self.totals = database.write(self._take)
         # A thread, because the event loop may be held up by an import or a large input.
         threading.Thread(target=self._renew, daemon=True, name="metaflow-lease").start()
 
-    def _take(self, cursor: Cursor) -> tuple[Usage, int, int]:
-        cursor.execute("UPDATE runs SET stop = stop WHERE id = ?", (self.run,))  # locks the row
-        rows = cursor.execute("SELECT owner, lease_until, usage, held FROM runs WHERE id = ?", (self.run,)).fetchall()
-        if not rows:
+    def _take(self, cursor: Cursor) -> Totals:
+        if not lock_run(cursor, self.run):
             raise UsageError(f"Run {self.run} was deleted. `metaflow runs` lists the others.")
-        owner, until, spent, held = rows[0]
-        if owners.holds(owner, until):
-            raise UsageError(
-                f"Run {self.run} is already running, in {owners.describe(owner)}. Wait for it to finish, or stop it."
-            )
-        # What a killed owner had in flight may have been billed, so it counts.
-        usage = Usage(**json.loads(spent)) + Usage(**json.loads(held))
-        cursor.execute(
-            "UPDATE runs SET owner = ?, lease_until = ?, stop = 0, usage = ?, held = '{}' WHERE id = ?",
-            (self._owner, time.time() + LEASE_SECONDS, json.dumps(usage.to_json()), self.run),
-        )
-        entry, event = (
-            cursor.execute(f"SELECT MAX(seq) FROM {table} WHERE run = ?", (self.run,)).fetchall()[0][0] or 0
-            for table in ("journal", "events")
-        )
-        return usage, entry, event
+        spent = _usage(cursor.execute("SELECT usage FROM runs WHERE id = ?", (self.run,)).fetchall()[0][0])
+        sql = "SELECT scope, owner, until, held FROM leases WHERE run = ?"
+        for scope, owner, until, held in cursor.execute(sql, (self.run,)).fetchall():
+            if self._beside and scope != self._scope:
+                continue
+            if owners.holds(owner, until):
+                where = owners.describe(owner)
+                raise Taken(f"Run {self.run} is already running, in {where}. Wait for it to finish, or stop it.")
+            spent += _usage(held)  # what a killed owner had in flight may have been billed
+            cursor.execute("DELETE FROM leases WHERE run = ? AND scope = ?", (self.run, scope))
+        cursor.execute("INSERT INTO leases VALUES (?, ?, ?, ?, '{}')", (*self._mine, time.time() + LEASE_SECONDS))
+        go_on = "" if self._scope else ", stop = 0"
+        cursor.execute(f"UPDATE runs SET usage = ?{go_on} WHERE id = ?", (json.dumps(spent.to_json()), self.run))
+        return self._totals(cursor, spent)
+
+    def _totals(self, cursor: Cursor, spent: Usage) -> Totals:
+        if not self._beside:
+            return Totals(spent)
+        sql = "SELECT until, held FROM leases WHERE run = ? AND scope <> ?"
+        others = [(until, _usage(held)) for until, held in cursor.execute(sql, (self.run, self._scope)).fetchall()]
+        settling = any(held.calls and until > time.time() for until, held in others)
+        return Totals(spent, sum((held for _, held in others), Usage()), settling)
 
     def _renew(self) -> None:
         def renew(cursor: Cursor) -> bool:
-            mine = (self.run, self._owner)
-            until = time.time() + LEASE_SECONDS
-            cursor.execute("UPDATE runs SET lease_until = ? WHERE id = ? AND owner = ?", (until, *mine))
-            return bool(cursor.execute("SELECT 1 FROM runs WHERE id = ? AND owner = ? AND stop = 0", mine).fetchall())
+            cursor.execute(f"UPDATE leases SET until = ? WHERE {_MINE}", (time.time() + LEASE_SECONDS, *self._mine))
+            going = "SELECT 1 FROM runs WHERE id = ? AND stop = 0"
+            return cursor.rowcount == 1 and bool(cursor.execute(going, (self.run,)).fetchall())
 
         while not self._released.wait(_RENEW_SECONDS):
-            with suppress(StoreError):  # the run's own next write reports it
+            with suppress(StoreError, RuntimeError):  # the run's own next write reports it; or its loop has just closed
                 if not self._db.write(renew) and not self._released.is_set():
                     self.on_stop()
 
-    def commit(
-        self,
-        *,
-        status: str,
-        usage: Usage,
-        held: Usage,
-        entries: Sequence[Entry] = (),
-        events: Sequence[Any] = (),
-        documents: Sequence[tuple[str, str, Any]] = (),
-        messages: Sequence[Message] = (),
-    ) -> None:
-        """Write all of it, durably, or none of it. A document is `(kind, name, data)`."""
-        totals = (status, json.dumps(usage.to_json()), json.dumps(held.to_json()), time.time(), self.run, self._owner)
+    def commit(self, changes: Changes, *, held: Usage, status: str | None) -> None:
+        """Write all of it, durably, or none of it, and bring `totals` up to date. None leaves the status alone."""
+        run, reserved = self.run, json.dumps(held.to_json())
+        events = json.dumps(changes.events) if changes.events else None
 
-        def work(cursor: Cursor) -> None:
-            cursor.execute(
-                "UPDATE runs SET status = ?, usage = ?, held = ?, updated = ? WHERE id = ? AND owner = ?", totals
-            )
+        def work(cursor: Cursor) -> Totals:
+            lock_run(cursor, run)
+            cursor.execute(f"UPDATE leases SET held = ? WHERE {_MINE}", (reserved, *self._mine))
             if cursor.rowcount != 1:
-                raise StoreError(f"Another process took over run {self.run}, so this one stopped.")
-            if entries:
-                rows = [(self.run, *entry) for entry in entries]
+                raise StoreError(f"Another process took over run {run}, so this one stopped.")
+            sql = "SELECT usage, entries, events, status FROM runs WHERE id = ?"
+            [(before, entries, groups, stored)] = cursor.execute(sql, (run,)).fetchall()
+            spent = _usage(before) + changes.spent
+            counts = (entries + len(changes.entries), groups + bool(events))
+            cursor.execute(
+                "UPDATE runs SET status = ?, usage = ?, entries = ?, events = ?, updated = ? WHERE id = ?",
+                (status or stored, json.dumps(spent.to_json()), *counts, time.time(), run),
+            )
+            if changes.entries:
+                rows = [(run, seq, *entry) for seq, entry in enumerate(changes.entries, entries + 1)]
                 cursor.executemany("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             if events:  # one row for the whole group: a row each would double the cost of a call
-                cursor.execute(
-                    "INSERT INTO events VALUES (?, ?, ?)", (self.run, self.last_event + 1, json.dumps(events))
-                )
-            for document in documents:
-                put_document(cursor, self.run, *document)
-            if messages:
-                add_messages(cursor, self.run, messages)
+                cursor.execute("INSERT INTO events VALUES (?, ?, ?)", (run, groups + 1, events))
+            for document in changes.documents:
+                put_document(cursor, run, *document)
+            if changes.messages:
+                add_messages(cursor, run, changes.messages)
+            return self._totals(cursor, spent)
 
-        self._db.write(work)
-        self.last_event += bool(events)
+        self.totals = self._db.write(work)
 
     @property
     def released(self) -> bool:
         return self._released.is_set()
 
     def release(self) -> None:
+        """A reservation that could not be settled stays, for the next owner to count."""
+
+        def work(cursor: Cursor) -> None:
+            for (held,) in cursor.execute(f"SELECT held FROM leases WHERE {_MINE}", self._mine).fetchall():
+                change = "UPDATE leases SET until = 0" if _usage(held).calls else "DELETE FROM leases"
+                cursor.execute(f"{change} WHERE {_MINE}", self._mine)
+
         self._released.set()
         with suppress(StoreError):  # then it runs out
-            self._db.write(
-                lambda c: c.execute("UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", (self.run, self._owner))
-            )
+            self._db.write(work)
+
+
+def _usage(text: str) -> Usage:
+    return Usage(**json.loads(text))

@@ -3,7 +3,8 @@
 # Every JSON column is ASCII text, so that NUL and lone surrogates survive any database.
 MIGRATIONS: list[list[str]] = [
     [
-        # `usage` and `held` change with every commit, so whatever is large lives in `documents`.
+        # A row changes with every commit, so whatever is large lives in `documents`. `queue` says where a run was
+        # submitted; `entries` and `events` count its rows in those tables.
         """CREATE TABLE runs (
             id TEXT PRIMARY KEY,
             created DOUBLE PRECISION NOT NULL,
@@ -11,12 +12,23 @@ MIGRATIONS: list[list[str]] = [
             title TEXT NOT NULL,
             status TEXT NOT NULL,
             usage TEXT NOT NULL,
-            held TEXT NOT NULL,
-            owner TEXT,
-            lease_until DOUBLE PRECISION NOT NULL DEFAULT 0,
+            queue TEXT,
+            entries BIGINT NOT NULL DEFAULT 0,
+            events BIGINT NOT NULL DEFAULT 0,
             stop INTEGER NOT NULL DEFAULT 0
         )""",
         "CREATE INDEX runs_by_age ON runs (created)",
+        # The scope is empty for the run itself. `held` is what its calls in flight have reserved.
+        """CREATE TABLE leases (
+            run TEXT NOT NULL,
+            scope TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            until DOUBLE PRECISION NOT NULL,
+            held TEXT NOT NULL,
+            PRIMARY KEY (run, scope)
+        )""",
+        "CREATE TABLE paces (name TEXT PRIMARY KEY, free DOUBLE PRECISION NOT NULL)",
+        "CREATE TABLE receipts (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, updated DOUBLE PRECISION NOT NULL)",
         """CREATE TABLE documents (
             run TEXT NOT NULL,
             kind TEXT NOT NULL,

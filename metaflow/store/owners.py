@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def new_owner() -> str:
+def new_owner(token: str) -> str:
     """Names this process. The token tells apart two holders within it."""
     pid = os.getpid()
-    return json.dumps({"machine": _machine(), "pid": pid, "born": _born(pid), "token": os.urandom(8).hex()})
+    return json.dumps({"machine": _machine(), "pid": pid, "born": _born(pid), "token": token})
 
 
 def describe(owner: str) -> str:

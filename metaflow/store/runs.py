@@ -5,16 +5,14 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from metaflow.errors import StoreError, UsageError
-from metaflow.outcome import Outcome, Status
-from metaflow.settings.places import default_store
+from metaflow.outcome import Json, Outcome, Status
 from metaflow.store import owners
 from metaflow.store.database import Cursor, Database
-from metaflow.store.sqlite import SQLite
+from metaflow.store.opening import open_database
 from metaflow.usage import Usage
 
 _PAGE = 2000
@@ -44,13 +42,13 @@ class RunRow:
     created: float
     updated: float
     usage: Usage
+    queue: Json | None
+    """Where it was submitted, if workers run it."""
 
 
 class Store:
     def __init__(self, location: str | None = None) -> None:
-        if location and "://" in location:
-            raise UsageError("--store takes the path of a SQLite file.")
-        self.database: Database = SQLite(Path(location).expanduser() if location else default_store())
+        self.database: Database = open_database(location)
 
     def __enter__(self) -> Self:
         return self
@@ -64,8 +62,8 @@ class Store:
 
         def work(cursor: Cursor) -> None:
             cursor.execute(
-                "INSERT INTO runs (id, created, updated, title, status, usage, held) VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (run, now, now, json.dumps(title[:500]), "queued", "{}", "{}"),
+                "INSERT INTO runs (id, created, updated, title, status, usage) VALUES (?, ?, ?, ?, ?, ?)",
+                (run, now, now, json.dumps(title[:500]), "queued", "{}"),
             )
             for kind, data in documents.items():
                 put_document(cursor, run, kind, "", data)
@@ -93,15 +91,23 @@ class Store:
         return found[0]
 
     def _rows(self, clause: str, values: Sequence[Any]) -> list[RunRow]:
-        columns = "id, title, status, created, updated, usage, owner, lease_until"
+        columns = "id, title, status, created, updated, usage, queue, owner, until"
+        sql = f"SELECT {columns} FROM runs LEFT JOIN leases ON leases.run = id AND scope = '' {clause}"
         rows = []
-        for run, title, status, created, updated, usage, owner, until in self.database.read(
-            f"SELECT {columns} FROM runs {clause}", values
-        ):
-            abandoned = status == "running" and not owners.holds(owner, until)
-            state = "interrupted" if abandoned else status
-            rows.append(RunRow(run, self._json(title), state, created, updated, Usage(**self._json(usage))))
+        for run, title, status, created, updated, usage, queue, owner, until in self.database.read(sql, values):
+            if status == "running" and not owners.holds(owner, until):  # its process died
+                status = "queued" if queue else "interrupted"
+            spent = Usage(**self._json(usage))
+            rows.append(RunRow(run, self._json(title), status, created, updated, spent, queue and self._json(queue)))
         return rows
+
+    def is_held(self, run: str, scope: str) -> bool:
+        rows = self.database.read("SELECT owner, until FROM leases WHERE run = ? AND scope = ?", (run, scope))
+        return any(owners.holds(*row) for row in rows)
+
+    def set_queue(self, run: str, queue: Json | None) -> None:
+        text = queue and json.dumps(queue)
+        self.database.write(lambda cursor: cursor.execute("UPDATE runs SET queue = ? WHERE id = ?", (text, run)))
 
     def outcome(self, run: str) -> Outcome:
         """How the run ended, or how it stands."""
@@ -122,10 +128,17 @@ class Store:
         rows = self.database.read("SELECT name, json FROM documents WHERE run = ? AND kind = ?", (run, kind))
         return {name: self._json(text) for name, text in rows}
 
-    def journal(self, run: str, *, step: str | None = None, requests: bool = False) -> Iterator[Entry]:
-        """In order. Requests are most of a journal's size, and only a person reading it needs them."""
+    def journal(self, run: str, *, step: str = "", shard: str = "", requests: bool = False) -> Iterator[Entry]:
+        """In order. Requests are most of a journal's size, and only a person reading it needs them.
+
+        A `shard` has no use for what the rest of its attempt has written.
+        """
         columns = ", ".join(Entry._fields if requests else Entry._fields[:-1])
         only, values = (" AND step = ?", [step]) if step else ("", [])
+        if shard:
+            attempt = shard.partition("/")[0]
+            only += " AND (scope = ? OR scope LIKE ? OR (scope <> ? AND scope NOT LIKE ?))"
+            values += [shard, f"{shard}/%", attempt, f"{attempt}/%"]
         sql, last = f"SELECT {columns} FROM journal WHERE run = ? AND seq > ?{only} ORDER BY seq LIMIT {_PAGE}", 0
         while rows := self.database.read(sql, [run, last, *values]):
             yield from (Entry(*row) for row in rows)
@@ -136,24 +149,31 @@ class Store:
         sql = "SELECT request FROM journal WHERE run = ? AND kind = 'intent' ORDER BY seq"
         return [request for (request,) in self.database.read(sql, (run,))]
 
-    def events(self, run: str, after: int = 0) -> tuple[list[dict[str, Any]], int]:
-        """The stored events since the mark `after`, and the next mark."""
-        rows = self.database.read("SELECT seq, json FROM events WHERE run = ? AND seq > ? ORDER BY seq", (run, after))
+    def events(self, run: str, after: int = 0, most: int = 2**62) -> tuple[list[dict[str, Any]], int]:
+        """The stored events since the mark `after`, in at `most` that many groups, and the next mark."""
+        rows = self.database.read(
+            "SELECT seq, json FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?", (run, after, most)
+        )
         return [event for _, group in rows for event in self._json(group)], rows[-1][0] if rows else after
 
     def ask_to_stop(self, run: str) -> None:
-        self.database.write(lambda cursor: cursor.execute("UPDATE runs SET stop = 1 WHERE id = ?", (run,)))
+        def work(cursor: Cursor) -> None:
+            cursor.execute("UPDATE runs SET stop = 1 WHERE id = ?", (run,))
+            if "" not in _holders(cursor, run):  # nobody is there to record it
+                unfinished = "status IN ('queued', 'running')"
+                cursor.execute(f"UPDATE runs SET status = 'interrupted' WHERE id = ? AND {unfinished}", (run,))
+
+        self.database.write(work)
 
     def delete(self, runs: Sequence[str]) -> None:
         def work(cursor: Cursor) -> None:
             for run in runs:
-                for owner, until in cursor.execute(
-                    "SELECT owner, lease_until FROM runs WHERE id = ?", (run,)
-                ).fetchall():
-                    if owners.holds(owner, until):
-                        raise UsageError(f"Run {run} is running, in {owners.describe(owner)}. Stop it first.")
+                lock_run(cursor, run)
+                for owner in _holders(cursor, run).values():
+                    raise UsageError(f"Run {run} is running, in {owners.describe(owner)}. Stop it first.")
                 cursor.execute("DELETE FROM runs WHERE id = ?", (run,))
-                for table in ("documents", "journal", "events"):
+                cursor.execute("DELETE FROM paces WHERE name = ?", (run,))
+                for table in ("documents", "journal", "events", "leases"):
                     cursor.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
 
         self.database.write(work)
@@ -166,6 +186,16 @@ class Store:
             raise StoreError(
                 f"The store {self.database.location} is damaged. Restore it, or use another --store."
             ) from None
+
+
+def lock_run(cursor: Cursor, run: str) -> bool:
+    """Until the transaction ends. False if there is no such run."""
+    return cursor.execute("UPDATE runs SET stop = stop WHERE id = ?", (run,)).rowcount == 1
+
+
+def _holders(cursor: Cursor, run: str) -> dict[str, str]:
+    rows = cursor.execute("SELECT scope, owner, until FROM leases WHERE run = ?", (run,)).fetchall()
+    return {scope: owner for scope, owner, until in rows if owners.holds(owner, until)}
 
 
 def put_document(cursor: Cursor, run: str, kind: str, name: str, data: Any) -> None:

@@ -100,7 +100,7 @@ def test_without_a_fallback_the_run_fails_with_the_cause():
 
 def test_a_broken_fallback_is_found_before_anything_is_spent():
     writer = architect()
-    with pytest.raises(metaflow.UsageError, match="fallback job.py cannot run: line 1"):
+    with pytest.raises(metaflow.UsageError, match=r"fallback job\.py cannot run: line 1"):
         run(model=echo(), architect=writer, fallback=script("import os\nreturn 1"))
     writer.assert_done()
 

@@ -1,7 +1,6 @@
 """A run is killed for real, at many points, and has to finish as if nothing had happened."""
 
 import asyncio
-import os
 import random
 import signal
 import subprocess
@@ -135,10 +134,10 @@ def test_an_outage_stops_resumably_with_no_rewrite():
 def test_a_full_disk_stops_resumably(monkeypatch):
     model, commit = echo(), Lease.commit
 
-    def filling(self, **changes):
+    def filling(self, changes, **more):
         if len(model.requests) >= 5:
             raise StoreError("the disk is full")
-        commit(self, **changes)
+        commit(self, changes, **more)
 
     with monkeypatch.context() as patch:
         patch.setattr(Lease, "commit", filling)
@@ -210,4 +209,4 @@ def test_twenty_runs_share_one_new_store(history, tmp_path):
     for thread in threads:
         thread.join()
     assert sorted(each.result for each in outcomes) == sorted([f"re: {n}"] * 20 for n in range(20))
-    assert os.stat(store).st_mode & 0o077 == 0
+    assert store.stat().st_mode & 0o077 == 0

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from metaflow import events
@@ -25,6 +25,7 @@ class ModelCalls(Handler):
     def __init__(self, run: Run) -> None:
         self._run, self._recorder = run, run.recorder
         self._slots = asyncio.Semaphore(run.settings.concurrency)
+        self._worker_slots = run.post.slots if run.post else nullcontext()
         self._models: dict[str, Model] = {}
         self._ready: set[Model] = set()
         self._preparing = asyncio.Lock()
@@ -52,7 +53,8 @@ class ModelCalls(Handler):
         )
         if model not in self._ready:
             await self._prepare(model)
-        async with self._slots:  # held until the answer is on disk, so a crash loses no more than is in flight
+        # Held until the answer is on disk, so a crash loses no more than is in flight.
+        async with self._slots, self._worker_slots:
             started = time.time()
             reply = await self._call(job, model, request)
             facts = {"usage": reply.usage.to_json(), "finish_reason": reply.finish_reason, "started": started}
@@ -62,7 +64,7 @@ class ModelCalls(Handler):
         usage = Usage(**answer["usage"]) if fresh else _REUSED
         job.scope.steps.answered(job.step, usage, answer["finish_reason"])
         if not fresh:
-            self._recorder.usage += usage
+            self._recorder.spend(usage)
         if self._recorder.listeners:  # the journal has all this, so the event is not stored again
             name, messages = self._models[job.effect["model"]].name, job.effect["messages"]
             if job.effect.get("unreleased") and not self._run.audience.trace:
@@ -72,7 +74,7 @@ class ModelCalls(Handler):
 
     async def _call(self, job: Job, model: Model, request: Request) -> Reply:
         reserved, squeezed = await self._run.budget.reserve(model, request)
-        spent, left, job.paid = _NOTHING, False, True
+        spent, job.paid = _NOTHING, True
 
         async def renew(wasted: Usage) -> None:
             nonlocal reserved
@@ -83,15 +85,13 @@ class ModelCalls(Handler):
         if reserved.total_tokens:  # a try that was billed and failed has used this reservation up
             request.renew = renew
         try:
-            await self._recorder.synced()  # so that the call counts even if this process is killed
-            left = True
             reply = await model.complete(request, self._watcher(job))
             spent = reply.usage
         except MetaflowError as error:
             spent = error.usage if isinstance(error, GaveUp) else spent
             raise
         except asyncio.CancelledError:
-            if left:
+            if reserved.calls:
                 spent = reserved if reserved.total_tokens else _cut_short(model, request)
             raise
         finally:

@@ -1,0 +1,99 @@
+"""A worker's side of a shard: one `workflow()` call of a run that some other worker may be driving.
+
+It writes to the run's own journal, in the scope that the call would have had there, so a replay, a repair and
+`--reuse` cannot tell where it ran. handlers/dispatch.py is the caller's side.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import asdict
+
+import anyio
+
+from metaflow.engine.attempt import Attempt
+from metaflow.engine.context import Run
+from metaflow.engine.handlers import handlers_for
+from metaflow.engine.handlers.dispatch import ENDING, ORDER, ending_of
+from metaflow.engine.handlers.nested import Order, carry_out
+from metaflow.engine.opening import Seat
+from metaflow.engine.people import Waiting
+from metaflow.engine.post import Drained
+from metaflow.engine.recorder import Recorder
+from metaflow.engine.spec import Spec
+from metaflow.outcome import Json
+from metaflow.store import Changes, Lease, Store
+from metaflow.usage import Usage
+
+_WATCH_SECONDS = 0.3
+
+
+class _Recalled(Exception):
+    pass
+
+
+def is_open(store: Store, run: str, scope: str) -> bool:
+    """Whether its caller wants it, and has no answer yet."""
+    return store.document(run, ENDING, scope) == {}
+
+
+async def drive_shard(seat: Seat, scope: str) -> None:
+    """Raises Taken if another worker has it. When drained, it stays open for the next worker."""
+    lease = Lease(seat.store.database, seat.run, scope)
+    try:
+        if not is_open(seat.store, seat.run, scope):
+            return
+        stop, loop = anyio.CancelScope(), asyncio.get_running_loop()
+        recorder = Recorder(lease, (), stop.cancel)
+        recorder.status = None
+        lease.on_stop = lambda: loop.call_soon_threadsafe(stop.cancel)
+        ending: Json | None = {"recalled": True}
+        try:
+            with stop:
+                ending = await _conduct(seat, scope, recorder, stop)
+        except asyncio.CancelledError:
+            ending = None
+            raise
+        finally:
+            if ending is not None:
+                recorder.put(ENDING, scope, ending)
+            recorder.flush()
+    finally:
+        lease.release()
+
+
+def refuse_shard(store: Store, run: str, scope: str, error: Exception) -> None:
+    lease = Lease(store.database, run, scope)
+    try:
+        lease.commit(Changes(documents=[(ENDING, scope, ending_of(error))]), held=Usage(), status=None)
+    finally:
+        lease.release()
+
+
+async def _conduct(seat: Seat, scope: str, recorder: Recorder, stop: anyio.CancelScope) -> Json | None:
+    store = seat.store
+    order, sources = Order(**store.document(seat.run, ORDER, scope)), store.documents(seat.run, "workflow")
+    try:
+        async with seat.opened(Spec(**store.document(seat.run, "spec")), {}, recorder, resumed=False) as run:
+            attempt = Attempt(run, scope, handlers_for(run, sources))
+            watcher = asyncio.create_task(_watch(run, attempt, stop))
+            try:
+                with run.clock.running():
+                    return {"answer": await attempt.see_through(carry_out(attempt, order, sources[order.name]))}
+            finally:
+                watcher.cancel()
+    except Drained:
+        return None
+    except _Recalled:
+        return {"recalled": True}
+    except Waiting as waiting:
+        return {"waiting": [asdict(each) for each in waiting.requests]}
+    except Exception as error:
+        return ending_of(error)
+
+
+async def _watch(run: Run, attempt: Attempt, stop: anyio.CancelScope) -> None:
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        with suppress(Exception):  # the shard's own next write reports it
+            if recall := run.store.document(run.id, ENDING, attempt.name):
+                stop.cancel() if recall.get("at_once") else attempt.halt(_Recalled())

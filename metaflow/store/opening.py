@@ -1,0 +1,27 @@
+"""From `--store` to a database."""
+
+import threading
+from pathlib import Path
+
+from metaflow.errors import UsageError
+from metaflow.settings.places import default_store
+from metaflow.store.database import Database
+from metaflow.store.sqlite import SQLite
+
+_servers: dict[str, Database] = {}
+_opening = threading.Lock()
+
+
+def open_database(location: str | None) -> Database:
+    if not location or "://" not in location:
+        return SQLite(Path(location).expanduser() if location else default_store())
+    if not location.startswith(("postgresql://", "postgres://")):
+        raise UsageError("--store takes the path of a SQLite file, or postgresql://USER@HOST/DATABASE.")
+    try:
+        from metaflow.store.postgres import Postgres
+    except ImportError:
+        raise UsageError("A PostgreSQL store needs the `postgres` extra: install metaflow-agents[postgres].") from None
+    with _opening:
+        if location not in _servers:
+            _servers[location] = Postgres(location)
+        return _servers[location]

@@ -1,0 +1,174 @@
+"""The store on PostgreSQL, in a schema of its own. It rides out a lost connection, and a restart of the server.
+
+When the connection breaks during COMMIT, nobody can say whether the write landed. So each write leaves a numbered
+receipt in its own transaction, and a second try that finds its receipt does nothing.
+"""
+
+import atexit
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import psycopg
+import tenacity
+
+from metaflow.errors import StoreError
+from metaflow.store.database import Cursor, Database
+from metaflow.store.migrations import MIGRATIONS
+
+T = TypeVar("T")
+
+PATIENCE = 120.0
+"""Seconds for which a server that has answered before is waited for."""
+_MOST_CONNECTIONS = 8
+_DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+# A process that freezes inside a transaction must not keep its locks for longer than its lease.
+_SESSION = "SET search_path TO metaflow; SET idle_in_transaction_session_timeout TO '10s'"
+_RECEIPT = (
+    "INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT (writer) DO UPDATE "
+    "SET number = excluded.number, updated = excluded.updated WHERE receipts.number < excluded.number"
+)
+_MIGRATION_LOCK = 0x6D657461666C6F77
+_RECEIPT_SECONDS = 7 * 24 * 3600
+
+
+class _Cursor:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._cursor = connection.cursor()
+
+    @property
+    def rowcount(self) -> int:
+        return self._cursor.rowcount
+
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Self:
+        self._cursor.execute(sql.replace("?", "%s"), values)
+        return self
+
+    def executemany(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None:
+        self._cursor.executemany(sql.replace("?", "%s"), rows)
+
+    def fetchall(self) -> list[Any]:
+        return self._cursor.fetchall()
+
+
+@dataclass
+class _Link:
+    """One place in the pool. It keeps its name and its count of writes when its connection is replaced."""
+
+    writer: str = field(default_factory=lambda: os.urandom(8).hex())
+    writes: int = 0
+    connection: psycopg.Connection[Any] | None = None
+
+    def drop(self) -> None:
+        if self.connection is not None:
+            self.connection.close()
+            self.connection = None
+
+
+class Postgres(Database):
+    """All the runs of a process share one, so a worker needs few connections however busy it is."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._patience = url, 0.0
+        self._secrets = [each for pair in re.findall(r"://[^:/]*:(.*)@|password=([^&]*)", url) for each in pair if each]
+        self.location = re.sub(r"(://[^:/]*):.*@", r"\1@", url).partition("?")[0]
+        self._idle: list[_Link] = []
+        self._places = threading.Semaphore(_MOST_CONNECTIONS)
+        atexit.register(self._leave)
+        if self._using(lambda _, connection: self.version(_Cursor(connection))) < len(MIGRATIONS):
+            self._using(self._migrate)
+        self._patience = PATIENCE
+
+    def _migrate(self, _: _Link, connection: psycopg.Connection[Any]) -> None:
+        with connection.transaction():
+            cursor = _Cursor(connection).execute("SELECT pg_advisory_xact_lock(?)", (_MIGRATION_LOCK,))
+            if not cursor.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'metaflow'").fetchall():
+                cursor.execute("CREATE SCHEMA metaflow")
+            self.migrate(cursor)
+
+    def read(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        return self._using(lambda _, connection: _Cursor(connection).execute(sql, values).fetchall())
+
+    def write(self, work: Callable[[Cursor], T]) -> T:
+        results: list[T] = []
+
+        def attempt(link: _Link, connection: psycopg.Connection[Any]) -> T:
+            link.writes += not results
+            with connection.transaction():
+                cursor = _Cursor(connection)
+                if cursor.execute(_RECEIPT, (link.writer, link.writes, time.time())).rowcount:
+                    results.append(work(cursor))
+            return results[-1]
+
+        return self._using(attempt)
+
+    def tables(self, cursor: Cursor) -> set[str]:
+        rows = cursor.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'metaflow'").fetchall()
+        return {name for (name,) in rows}
+
+    def reclaim(self) -> None:
+        """The server's autovacuum frees the space. Only the receipts of processes that were killed are left to us."""
+        self.write(lambda c: c.execute("DELETE FROM receipts WHERE updated < ?", (time.time() - _RECEIPT_SECONDS,)))
+
+    def close(self) -> None:
+        """The connections are the process's."""
+
+    def _using(self, use: Callable[[_Link, psycopg.Connection[Any]], T]) -> T:
+        def attempt() -> T:
+            try:
+                link.connection = link.connection or self._connect()
+                return use(link, link.connection)
+            except psycopg.Error as error:
+                if _passing(error):
+                    link.drop()
+                raise
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_passing),
+            stop=tenacity.stop_after_delay(self._patience),
+            wait=tenacity.wait_exponential(0.05, max=1),
+            reraise=True,
+        )
+        with self._places:
+            try:
+                link = self._idle.pop()
+            except IndexError:
+                link = _Link()
+            try:
+                return retrying(attempt)
+            except psycopg.Error as error:
+                raise self._failure(error) from None
+            finally:
+                self._idle.append(link)
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        options: dict[str, Any] = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(self._url)
+        connection = psycopg.connect(autocommit=True, fallback_application_name="metaflow", **options)
+        connection.execute(_SESSION)
+        return connection
+
+    def _failure(self, error: psycopg.Error) -> StoreError:
+        reason = str(error).partition("\n")[0].rpartition("failed: ")[2].strip()
+        for secret in self._secrets:
+            reason = reason.replace(secret, "[password]")
+        advice = (
+            "Check that the server is up, and the address, user and password" if _passing(error) else "Check --store"
+        )
+        return StoreError(f"Cannot use the PostgreSQL store {self.location} ({reason}). {advice}.")
+
+    def _leave(self) -> None:
+        for link in self._idle:
+            if link.connection is not None and link.writes:
+                with suppress(psycopg.Error):
+                    _Cursor(link.connection).execute("DELETE FROM receipts WHERE writer = ?", (link.writer,))
+            link.drop()
+
+
+def _passing(error: BaseException) -> bool:
+    """A lost connection, a server that is starting or stopping, a deadlock, a lack of resources."""
+    return isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout)

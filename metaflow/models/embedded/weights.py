@@ -15,7 +15,8 @@ from typing import Any
 from metaflow.errors import UsageError
 from metaflow.models.types import Notify
 
-_QUANTISATION = "Q8_0"
+_QUANTISATION = "Q6K"
+"""On x86 without VNNI the engine has no tiled kernel for Q8_0, and reads a prompt no faster than it writes a reply."""
 _MANIFEST = "sizes.json"
 _WANTED = (".json", ".safetensors", ".jinja")
 

@@ -48,6 +48,11 @@ COUNTS = {
         sum(row["status"] == "open" for row in ROWS),
     ),
     "one blank row": ("return " + EACH % 'rows if r["text"]', N - 1),
+    "a knockout": (
+        "while len(rows) > 1:\n    rest = rows[len(rows) // 2 * 2:]\n"
+        f"    rows = rest + {EACH % 'zip(rows[::2], rows[1::2])'}\nreturn rows",
+        N - 1,
+    ),
     "groups": ("return " + EACH % '{r["team"] for r in rows}', 40),
     "pieces of a text": (
         "return " + EACH % 'chunks("x" * 10 * len(rows), 500)',
@@ -115,6 +120,28 @@ def test_replies_that_decide_a_long_run(check):
     source = f"{HEAD}hard = await pipeline(rows, lambda r: agent('?', schema=bool))\nreturn {EACH % 'hard if r'}"
     estimate = check(source, {"rows": ROWS}).estimate
     assert (estimate.least_calls, estimate.calls, estimate.exact) == (N, 2 * N, False)
+
+
+def test_a_batch_is_taken_to_be_answered_in_full(check):
+    estimate = check(
+        f"{HEAD}return await workflow('map', dict(items=rows, task='t', batch=20))", {"rows": ROWS}
+    ).estimate
+    assert (estimate.calls, estimate.exact) == (N // 20, False)
+
+
+def test_the_graph_has_the_steps_that_only_a_long_input_needs(check):
+    graph = check(HEAD + COUNTS["batches, then a tree"][0], {"rows": ROWS}).graph
+    assert [(each.count, each.always) for group in graph.children for each in group.children] == [
+        (2000, True),
+        (287, True),
+    ]
+
+
+def test_notes_that_are_packed_by_length_make_the_count_inexact(check):
+    source = f"{HEAD}return await workflow('map-reduce', dict(items=rows, task='t', batch=100))"
+    estimate = check(source, {"rows": ROWS[:10_000]}).estimate
+    assert estimate.least_calls <= 101 < estimate.calls
+    assert not estimate.exact
 
 
 class Priced(MockModel):

@@ -10,6 +10,7 @@ from typing import Any
 from metaflow.engine.rehearsal.cues import Cues
 from metaflow.engine.rehearsal.stage import Json
 from metaflow.models.invent import Choices, invent
+from metaflow.models.invent.choices import field_name
 from metaflow.models.mock import has_called_tools, prompt_text, tool_call
 from metaflow_sandbox.jsonschema import Schema, compile_schema
 
@@ -137,12 +138,12 @@ class _Leaning(Choices):
             self._cast.took.omitted.add(path.rpartition(".")[2])
         return self._cast.style.bare
 
-    def length(self, path: str) -> int:
+    def length(self, path: str, ids: int = 0) -> int:
         self._cast.took.lists = True
-        return 0 if self._cast.style.empty else 3 - self._cast.style.turn % 2
+        return 0 if self._cast.style.empty else ids or 3 - self._cast.style.turn % 2
 
     def number(self, path: str, low: float | None, high: float | None, whole: bool) -> float:
-        if whole and isinstance(echo := self.echo(path), int):
+        if whole and isinstance(echo := self.echo(path, whole), int):
             return echo
         self._cast.took.numbers |= low is None or high is None
         step = 1 if whole else 0.01
@@ -156,7 +157,7 @@ class _Leaning(Choices):
 
     def text(self, path: str) -> str:
         usual = super().text(path)
-        if path.endswith(".key") or self._echoes.get(path.rpartition(".")[2].partition("[")[0]):
+        if path.endswith(".key") or self._shown(field_name(path), whole=False):
             return usual
         return [usual, *self._cues.texts][self._pick(path, 1 + len(self._cues.texts))]
 

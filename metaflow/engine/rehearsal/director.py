@@ -15,7 +15,7 @@ from metaflow.engine.rehearsal.sampling import Sampler
 from metaflow.engine.rehearsal.slips import endless_loops
 from metaflow.engine.rehearsal.stage import Json, Stage
 from metaflow.engine.rehearsal.take import TOO_LONG, Take, Theatre, perform
-from metaflow.engine.rehearsal.trace import calls_in
+from metaflow.engine.rehearsal.trace import Trace, calls_in
 from metaflow.engine.rehearsal.verdicts import verdict
 from metaflow.engine.sandbox import Sandbox
 from metaflow.errors import Finding
@@ -56,8 +56,9 @@ class _Director:
     async def report(self, static: Report) -> Report:
         await self._play()
         takes, whole = self._takes, None
+        busiest = max(takes, key=_weight)
         if not self._findings and not self._theatre.guessed and static.ok:
-            outcome = await scaled(self._theatre, self._sampler, max(takes, key=_weight))
+            outcome = await scaled(self._theatre, self._sampler, busiest)
             if isinstance(outcome, Whole):
                 whole = outcome
             elif outcome.fault and outcome.fault.kind != TOO_LONG:
@@ -69,7 +70,7 @@ class _Director:
         else:
             estimate = Estimate(None, 0 if self._theatre.guessed else min(calls_in(each.trace) for each in takes))
         runs = {site: tally.runs for site, tally in whole.trace.items()} if whole and self._sampler.lengths else {}
-        traces = [each.trace for each in takes]
+        traces = _with_later_steps([each.trace for each in takes], whole.trace if whole else {})
         graph = graph_of(traces, runs, {text for each in cues.values() for text in each.literals})
         findings = in_order(merged(static.findings, [*self._findings.values(), *self._wanted]))
         return replace(static, findings=findings, estimate=estimate, graph=graph)
@@ -159,5 +160,12 @@ class _Director:
                 self._findings[finding.line] = finding
 
 
-def _weight(take: Take) -> tuple[int, int]:
-    return calls_in(take.trace), take.tokens
+def _with_later_steps(traces: list[Trace], whole: Trace) -> list[Trace]:
+    """A step that only a longer input needs, such as a merge, is taken to be in every pass."""
+    later = whole.keys() - {site for trace in traces for site in trace}
+    return [{s: whole[s] for s in whole if s in later or s in each} | each for each in traces] if later else traces
+
+
+def _weight(take: Take) -> tuple[bool, int, int]:
+    """Every list coming back empty is worth testing for, and no ground for an estimate."""
+    return not take.cast.style.empty, calls_in(take.trace), take.tokens

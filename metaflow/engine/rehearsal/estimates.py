@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from metaflow.engine.rehearsal.casting import Style
 from metaflow.engine.rehearsal.cues import Cues
 from metaflow.engine.rehearsal.flow import called
 from metaflow.engine.rehearsal.report import Estimate, Share
@@ -15,7 +16,7 @@ from metaflow.engine.rehearsal.take import TOO_LONG, Take, Theatre, perform
 from metaflow.engine.rehearsal.trace import Spending, Trace, calls_in
 
 SAMPLE = 13
-_SECOND = 37
+_SECOND = 38
 _TELLING, _AFFORDABLE = 100, 2500
 """Requests in a pass that is only there to count: enough to show a law, and the most that it may plan for."""
 _REGROUPING = frozenset(("set", "filter", "groupby", "fromkeys", "setdefault", "defaultdict", "chunks", "Counter"))
@@ -27,6 +28,8 @@ class Whole:
 
     trace: Trace
     exact: bool
+    swayed: bool = False
+    """Replies change the count, although the first sample may have been too small to show it."""
 
 
 class _Failed(Exception):
@@ -39,7 +42,9 @@ async def scaled(theatre: Theatre, sampler: Sampler, take: Take) -> Whole | Take
     if not sampler.lengths:
         return Whole(take.trace, exact=True)
     try:
-        return await _Survey(theatre, sampler, take).whole()
+        survey = _Survey(theatre, sampler, take)
+        whole = await survey.whole()
+        return Whole(whole.trace, whole.exact, await survey.is_swayed())
     except _Failed as failed:
         return failed.take
 
@@ -76,8 +81,20 @@ class _Survey:
             raise _Failed(census)
         return _recount(census, traces, lengths, self._sizes) or Whole(trace, exact=False)
 
+    async def is_swayed(self) -> bool:
+        """Tries other replies on a large sample, if the script measures them, as it does to pack notes by size."""
+        lengths = [(cues, call) for cues in self._theatre.cues.values() for call in cues.script.all(ast.Call)]
+        if not any(called(call) == "len" and cues.flow.from_replies(call, control=False) for cues, call in lengths):
+            return False
+        size = next((size for size, take in self._takes.items() if take.effects > _TELLING / 4), max(self._takes))
+        self._style = Style(0 if self._style == Style(1) else 1)
+        return calls_in((await self._perform(size, 20 * _AFFORDABLE)).trace) != calls_in(self._takes[size].trace)
+
     def _next_size(self) -> int | None:
         last = max(self._takes)
+        if len(self._takes) > 2 and _is_a_straight_line(self._theatre.cues[None]):
+            self._sizes = set()
+            return None
         if self._effects(self._full) < 2 * _TELLING and self._full < 200 * last:
             return self._full
         # A batch or a cap shows only in a sample that is longer than it.
@@ -116,6 +133,16 @@ def _recount(census: Take, traces: Sequence[Trace], lengths: list[Driver], sizes
     return whole
 
 
+def _is_a_straight_line(cues: Cues) -> bool:
+    """Whether it only awaits one agent after another, so that no input can change their number."""
+    script = cues.script
+    for each in script.all(ast.Await):
+        plain = isinstance(each.value, ast.Call) and script.given(each.value.func) == "agent"
+        if not plain or script.scope(each) is not script.tree or cues.flow.from_inputs(*cues.flow.guards(each)):
+            return False
+    return bool(script.all(ast.Await))
+
+
 def _sifts(cues: Cues) -> bool:
     """Whether what the rows hold may decide which of them get a call. A sample can miss the rare ones."""
     flow = cues.flow
@@ -139,17 +166,21 @@ def estimate_of(takes: Sequence[Take], whole: Whole, cues: Cues, stage: Stage, *
             totals[model].output_tokens += spent.output_tokens
     by_model = {name: _share(totals[name], name, stage) for name in stage.models if totals[name].calls}
     calls, counts = calls_in(whole.trace), {calls_in(each.trace) for each in takes}
-    steady = len(counts) == 1 and not _has_untaken_branch(takes, cues)
+    steady = (
+        len(counts) == 1
+        and not whole.swayed
+        and not _has_untaken_branch([whole.trace, *(each.trace for each in takes)], cues)
+    )
     least = min(counts)
-    if sampled and whole.exact:
+    if sampled and whole.exact and (len(counts) > 1 or not whole.swayed):
         same = [s for s in whole.trace if len({each.trace[s].calls if s in each.trace else 0 for each in takes}) == 1]
         least = calls if steady else max(least, sum(whole.trace[site].calls for site in same))
     return Estimate(calls, least, steady and whole.exact, by_model)
 
 
-def _has_untaken_branch(takes: Sequence[Take], cues: Cues) -> bool:
+def _has_untaken_branch(traces: Sequence[Trace], cues: Cues) -> bool:
     """A call that no pass reached, although some reply might, or one for each piece of a reply."""
-    reached = {place.line for take in takes for site in take.trace for place in site}
+    reached = {place.line for trace in traces for site in trace for place in site}
     calls = [each for each in cues.script.all(ast.Call) if cues.script.needs_await(each) and each.lineno not in reached]
     calls = [each for each in calls if not isinstance(cues.script.definition(each.func), ast.AsyncFunctionDef)]
     tests = [test for call in calls for test in cues.flow.guards(call) if called(test) != "isinstance"]

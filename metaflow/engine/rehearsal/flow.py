@@ -35,21 +35,24 @@ class Flow:
 
     def sources(self, *roots: ast.AST, control: bool = False) -> set[ast.AST]:
         """The nodes that feed `roots`, as far back as a reply. With `control`, also the conditions on the way."""
-        found, waiting = set(roots), list(roots)
-        while waiting:
-            key = waiting.pop(), control
-            if key not in self._known:
-                self._known[key] = list(self._feeders(*key))
-            new = [each for each in self._known[key] if each not in found]
-            found.update(new)
-            waiting += new
-        return found
+        return set(self._walk(roots, control))
+
+    def _walk(self, roots: Iterable[ast.AST], control: bool) -> Iterator[ast.AST]:
+        """The nearest first, since most questions are settled by the first reply that is met."""
+        waiting = list(dict.fromkeys(roots))
+        found = set(waiting)
+        for node in waiting:
+            yield node
+            if (key := (node, control)) not in self._known:
+                self._known[key] = list(dict.fromkeys(self._feeders(*key)))
+            waiting += [each for each in self._known[key] if each not in found]
+            found.update(self._known[key])
 
     def from_replies(self, *roots: ast.AST, control: bool = True) -> bool:
-        return any(map(self.is_reply, self.sources(*roots, control=control)))
+        return any(map(self.is_reply, self._walk(roots, control)))
 
     def from_inputs(self, *roots: ast.AST) -> bool:
-        return any(self.script.given(each) in ("inputs", "read_inputs") for each in self.sources(*roots, control=True))
+        return any(self.script.given(each) in ("inputs", "read_inputs") for each in self._walk(roots, control=True))
 
     def is_reply(self, node: ast.AST) -> bool:
         return self.script.given(node.func if isinstance(node, ast.Call) else node) in _REPLYING

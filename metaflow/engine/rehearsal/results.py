@@ -50,6 +50,7 @@ def _is_read(script: Script, function: _Def) -> bool:
     for use in script.all(ast.Name):
         if use.id != function.name or script.definition(use) is not function:
             continue
+        result: ast.expr | None
         if isinstance(function, ast.AsyncFunctionDef):
             result = next((each for each in script.ancestors(use) if isinstance(each, ast.Await)), None)
         else:

@@ -35,7 +35,7 @@ class Scale:
 
     def trace(self, traces: Sequence[Trace]) -> Trace:
         """`traces` are of one style, at growing sizes."""
-        sites = dict.fromkeys(site for trace in traces for site in trace)
+        sites = dict.fromkeys(site for trace in reversed(traces) for site in trace)
         return {site: self._tally(site, traces) for site in sites}
 
     def _tally(self, site: Site, traces: Sequence[Trace]) -> Tally:

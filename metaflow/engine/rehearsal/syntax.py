@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import Any, TypeVar
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -31,10 +31,14 @@ class Script:
         for node in self.nodes:
             if name := bound_name(node):
                 self.bindings[name].append(node)
+        self._by_kind: dict[type, list[Any]] = {}
+        self._homes = {each: self._home(each) for found in self.bindings.values() for each in found}
         self._globals = {name for each in self.all(ast.Global) for name in each.names}
 
     def all(self, kind: type[N]) -> list[N]:
-        return [node for node in self.nodes if isinstance(node, kind)]
+        if kind not in self._by_kind:
+            self._by_kind[kind] = [node for node in self.nodes if isinstance(node, kind)]
+        return self._by_kind[kind]
 
     def at(self, span: object, line: int | None) -> ast.AST:
         """The node that a fault points to: by its span if that is known, or else the statement on its line."""
@@ -65,7 +69,7 @@ class Script:
         if not found or name in self._globals:
             return found
         around = set(self.ancestors(node))
-        return [each for each in found if self._home(each) in around]
+        return [each for each in found if self._homes[each] in around]
 
     def _home(self, binding: ast.AST) -> ast.AST:
         for each in self.ancestors(binding):
@@ -95,9 +99,9 @@ class Script:
         if isinstance(function, ast.Attribute):
             made = self.definition(function.value)
             owner = self.definition(made.func) if isinstance(made, ast.Call) else None
-            for own in owner.body if isinstance(owner, ast.ClassDef) else ():
-                if isinstance(own, ast.AsyncFunctionDef) and own.name == function.attr:
-                    return not own.decorator_list and not yields(own)
+            for method in owner.body if isinstance(owner, ast.ClassDef) else ():
+                if isinstance(method, ast.AsyncFunctionDef) and method.name == function.attr:
+                    return not method.decorator_list and not yields(method)
             return function.attr == "generate" and self.is_named_agent(function.value)
         if isinstance(own := self.definition(function), ast.AsyncFunctionDef):
             return not own.decorator_list and not yields(own)

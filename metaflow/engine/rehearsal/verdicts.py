@@ -103,6 +103,8 @@ class _Case:
             return bool(_WRONG_FIELDS.search(message) and not self.took.nulls) or self._fixed()
         if tier := re.search(r"unknown model '(.*?)':", message):
             return tier[1] in self.cues.literals or self._fixed()
+        if kind in ("error", "PatternError") and isinstance(self.node, ast.Call):  # a regex that does not compile
+            return self._fixed(*self.node.args[:1])
         return bool(_MISUSE.search(message)) or self._fixed()
 
     def _operands(self) -> list[ast.AST]:

@@ -10,7 +10,7 @@ _WORDS = (
     *("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "harbor", "island", "juniper", "kestrel"),
     *("lantern", "meadow", "nectar", "orchard", "pebble", "quartz", "river", "summit", "timber", "valley", "willow"),
 )
-_MAX_ECHOES = 64
+_MAX_ECHOES = 200
 _SCALAR = r'("(?:[^"\\\n]|\\["\\/nrt]){1,200}"|-?\d{1,18}(?![\d.eE]))'
 
 
@@ -23,7 +23,7 @@ class Choices:
     def __init__(self, seed: int | str, prompt: str = "") -> None:
         self.random = random.Random(seed)
         self.prompt = prompt
-        self._echoes: dict[str, list[Any]] = {}
+        self._echoes: dict[tuple[str, bool], list[Any]] = {}
         self._echoed: dict[str, int] = {}
 
     def option(self, path: str, options: Sequence[Any]) -> int:
@@ -38,11 +38,15 @@ class Choices:
         """Whether a property that is not required is left out."""
         return False
 
-    def length(self, path: str) -> int:
-        return self.random.randint(2, 3)
+    def length(self, path: str, ids: int = 0) -> int:
+        """`ids` is how many things the prompt lists by an id that the items have."""
+        return ids or self.random.randint(2, 3)
+
+    def ids(self, name: str, whole: bool) -> int:
+        return len(self._shown(name, whole)) if re.search(r"(^|_)(id|sku|key|index)$", name) else 0
 
     def number(self, path: str, low: float | None, high: float | None, whole: bool) -> float:
-        if whole and isinstance(echo := self.echo(path), int):
+        if whole and isinstance(echo := self.echo(path, whole), int):
             return echo
         if low is None:
             low = min(1 if whole else 0, high - 1 if high is not None else 1)
@@ -59,15 +63,18 @@ class Choices:
     def words(self, count: int) -> str:
         return " ".join(self.random.sample(_WORDS, count))
 
-    def echo(self, path: str) -> Any:
+    def echo(self, path: str, whole: bool = False) -> Any:
         """The next value that the prompt's data holds under this field's name, as a model copies an id."""
-        name = field_name(path)
-        if name not in self._echoes:
-            self._echoes[name] = self._find(name) or self._find("id" if re.search(r"(^|_)ids?$", name) else "")
-        if not (found := self._echoes[name]):
+        if not (found := self._shown(field_name(path), whole)):
             return None
         turn = self._echoed[path] = self._echoed.get(path, -1) + 1
         return found[turn % len(found)]
+
+    def _shown(self, name: str, whole: bool) -> list[Any]:
+        if (name, whole) not in self._echoes:
+            found = self._find(name) or self._find("id" if re.search(r"(^|_)ids?$", name) else "")
+            self._echoes[name, whole] = [each for each in found if not whole or isinstance(each, int)]
+        return self._echoes[name, whole]
 
     def _find(self, name: str) -> list[Any]:
         if not name or f'"{name}": ' not in self.prompt:

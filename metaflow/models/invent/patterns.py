@@ -26,7 +26,7 @@ def matching(pattern: str, low: int, high: int, random: Random) -> str:
     for _ in range(_TRIES):
         writer = _Writer(random, spare)
         text = writer.sequence(tree)
-        if low <= len(text) <= high:
+        if low <= len(text) <= high or (writer.fuel <= 0 and not spare):
             return text
         spare = max(spare + 1, low - len(text), spare * 3 // 2) if len(text) < low else spare // 2
     if len(text) < low:

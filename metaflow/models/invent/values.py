@@ -146,7 +146,7 @@ class _Builder:
         contained = int(schema.get("minContains", 1)) if "contains" in schema else 0
         low = max(int(schema.get("minItems", 0)), len(head) + contained)
         high = min(int(schema.get("maxItems", _MOST_PARTS)), len(head) if rest is False else _MOST_PARTS)
-        wish = 0 if head or self._least(depth) or self._wild() else self.choices.length(path)
+        wish = 0 if head or self._least(depth) or self._wild() else self._length(rest, path)
         items: list[Any] = []
         for index in range(min(max(wish, low), high)):
             if index < len(head):
@@ -160,6 +160,12 @@ class _Builder:
             if not (schema.get("uniqueItems") and item in items):
                 items.append(item)
         return items
+
+    def _length(self, item: Any, path: str) -> int:
+        """Asked about a batch, a model gives an answer for each id."""
+        fields = self._flat(item).get("properties", {}) if "[]" not in path else {}
+        ids = (self.choices.ids(name, self._flat(part).get("type") == "integer") for name, part in fields.items())
+        return self.choices.length(path, next(filter(None, ids), 0))
 
     def _another(self, schema: Any, path: str, depth: int, taken: list[Any]) -> Any:
         other = _Builder(self.root, _Spread(self.choices.random.random().hex(), len(taken)), self.attempt)

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from metaflow.errors import ProviderError as ProviderError
     from metaflow.errors import StoreError as StoreError
     from metaflow.errors import UsageError as UsageError
+    from metaflow.evals.starting import evaluate as evaluate
+    from metaflow.evals.starting import improve as improve
     from metaflow.outcome import Decision as Decision
     from metaflow.outcome import Outcome as Outcome
     from metaflow.outcome import Request as Request
@@ -63,6 +65,7 @@ _EXPORTS = {
     "data.inputs": "load_inputs",
     "engine.rehearsal.report": "Report",
     "errors": "LimitError MetaflowError ProviderError StoreError UsageError",
+    "evals.starting": "evaluate improve",
     "outcome": "Decision Outcome Request",
     "tools.options": "function_tool",
     "usage": "Usage",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
+from metaflow.api.evals import Evals
 from metaflow.api.options import StrPath
 from metaflow.api.steps import fold_steps
 from metaflow.errors import UsageError
@@ -22,7 +23,7 @@ def _summary(row: RunRow) -> Json:
     return {"run": fields.pop("id"), **fields}
 
 
-class History:
+class History(Evals):
     """Use it in a `with` block. A run is named by its id, the start of one, or `last`."""
 
     def __init__(self, store: StrPath | None = None, **places: Any) -> None:
@@ -57,7 +58,10 @@ class History:
         spec, settings = (self._store.document(row.id, kind) for kind in ("spec", "settings"))
         scripts = [each for _, each in sorted(self._store.documents(row.id, "script").items())]
         outcome = self._store.outcome(row.id).to_json()
-        outcome["script"] = next((each["source"] for each in reversed(scripts) if each["source"]), spec["script"])
+        if spec["mode"] != "improve":
+            outcome["script"] = next((each["source"] for each in reversed(scripts) if each["source"]), spec["script"])
+        elif outcome["result"] is None:  # no rewrite has won yet
+            outcome["script"] = spec["script"]
         values = settings["values"]
         return outcome | {
             **{name: spec[name] for name in ("mode", "goal", "name")},

@@ -53,7 +53,7 @@ def next_steps(outcome: Outcome, flags: str) -> list[str]:
         return [f"It can be resumed with a higher limit: metaflow resume {run} {_limit(outcome.error or '')}"]
     if outcome.resumable:
         return [f"It can be resumed, and finished calls are kept: metaflow resume {run}"]
-    if outcome.status == "failed":
+    if outcome.status == "failed" and outcome.result is None:
         keep = f" A new run with --reuse {outcome.run} keeps its answers." if outcome.usage.calls else ""
         return [f"It cannot be resumed.{keep}"]
     if outcome.status == "partial":

@@ -7,7 +7,7 @@ from typing import Any
 
 import metaflow
 from metaflow import events
-from metaflow.cli import endings, options
+from metaflow.cli import endings, options, scores
 from metaflow.cli.progress import Progress
 from metaflow.cli.prompts import Prompts
 from metaflow.cli.signals import Interrupted, until_signal
@@ -55,7 +55,16 @@ class Follower:
 
             for request in outcome.waiting[: endings.MOST_LISTED]:
                 show_request(request)
-        if self._json:
+        store = self._options.get("store")
+        flags = f" --store {shlex.quote(store)}" if store and "@" not in store else ""
+        with self.history() as history:
+            scored = history.eval(outcome.run) if history.is_eval(outcome.run) else None
+        if scored and self._json:
+            put_json(scored | outcome.to_json(), indent=None if self._events else 2)
+        elif scored:
+            if not self._events and (text := scores.describe(scored, flags)):
+                put(text)
+        elif self._json:
             put_json(outcome.to_json(), indent=None if self._events else 2)
         elif outcome.result is not None and not self._events and not destination:
             from metaflow.data import render
@@ -63,8 +72,6 @@ class Follower:
             put(render(outcome.result))
         if destination and outcome.status != "failed":
             say(f"Wrote {destination}.")
-        store = self._options.get("store")
-        flags = f" --store {shlex.quote(store)}" if store and "@" not in store else ""
         say(endings.describe(outcome, self._progress.elapsed, flags))
         return self._exit or endings.EXITS[outcome.status]
 

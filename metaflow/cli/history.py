@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import metaflow
-from metaflow.cli import endings, options
+from metaflow.cli import endings, options, scores
 from metaflow.cli.terminal import counted, dollars, duration, one_line, put, put_json, say, spending, table
 from metaflow.display import escaped
 from metaflow.errors import UsageError
@@ -79,7 +79,11 @@ def show(run: str, script: bool, step: str | None, as_json: bool, overwrite: boo
         elif step:
             _show_calls(history.calls(run, step), as_json)
         elif as_json:
-            put_json(facts | {"steps": history.steps(run)})
+            put_json((history.eval(run) if history.is_eval(run) else {}) | facts | {"steps": history.steps(run)})
+        elif history.is_eval(run):
+            outcome, about = history.outcome(run), f"{one_line(facts['title'])}: {facts['status']}"
+            told = [*endings.problems(outcome), *endings.next_steps(outcome, "")]
+            put(escaped("\n".join([f"Run {run}, {about}", scores.describe(history.eval(run)), *told])))
         else:
             put(escaped("\n".join(_described(facts, history.outcome(run), history.steps(run)))))
 

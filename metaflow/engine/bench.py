@@ -25,7 +25,6 @@ from metaflow.engine.people import Waiting
 from metaflow.engine.rewrites import Rewrites
 from metaflow.engine.roster import Roster
 from metaflow.engine.scope import Job
-from metaflow.engine.steps import Steps
 from metaflow.errors import ScriptError
 from metaflow.models.types import Model
 from metaflow.outcome import Json, Outcome, Request
@@ -170,13 +169,12 @@ class _Pass:
         try:
             if isinstance(task.work, str):
                 async with self._run.boxes.take() as box:
-                    script, began = Sandboxed(self._attempt, scope, box), time.time()
-                    steps = _under(script.steps, step)
-                    seed = self._run.spec.seed + zlib.crc32(task.key.encode())
+                    script, began = Sandboxed(self._attempt, scope, box, step), time.time()
+                    steps, seed = script.steps, self._run.spec.seed + zlib.crc32(task.key.encode())
                     result = self._checked(await script.run(task.work, task.goal, task.inputs, seed))
             else:
-                program = Trusted(self._attempt, scope)
-                steps = _under(program.steps, step)
+                program = Trusted(self._attempt, scope, step)
+                steps = program.steps
                 result = await program.run(task.work)
             error = next((f"{each.step}: {each.error}" for each in steps.failures.values() if not each.dismissed), None)
         except (ScriptError, StepError) as failure:
@@ -195,8 +193,3 @@ class _Pass:
 
     def _mark(self, event: events.StepStart | events.StepFinish) -> None:
         self._run.recorder.emit(event, keep=(event.type, event.step) not in self._attempt.stored_steps)
-
-
-def _under(steps: Steps, parent: str) -> Steps:
-    steps.parent = parent
-    return steps

@@ -1,0 +1,123 @@
+"""A better script from the cases that one fails."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from metaflow.architect import texts
+from metaflow.architect.brief import Brief
+from metaflow.architect.extraction import extract_script
+from metaflow.architect.literals import literal
+from metaflow.architect.request import script_request
+from metaflow.errors import ScriptError
+from metaflow_sandbox.language.agent import agent
+from metaflow_sandbox.language.errors import StepError
+from metaflow_sandbox.language.text import clip
+from metaflow_sandbox.language.values import with_context
+
+_MOST_CASES, _VALUE_TOKENS = 12, 400
+_FEW_CASES, _FEW_TOKENS = 4, 50
+_INSTRUCTION = {
+    "type": "object",
+    "properties": {"instruction": {"type": "string", "minLength": 1, "maxLength": 400}},
+    "required": ["instruction"],
+    "additionalProperties": False,
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    source: str
+    score: float
+    cases: int
+    scorer: str
+    round: int
+    failures: Sequence[Mapping[str, Any]]
+    """Each has `inputs`, and whichever of `expected`, `output`, `error` and `reason` there are."""
+    tried: Sequence[tuple[str, str]]
+    """Rewrites that did no better, and what became of each."""
+
+
+async def improve_script(evidence: Evidence, brief: Brief, remarks: Sequence[str]) -> str:
+    """Raises ScriptError(kind="NoScript") if the reply is of no use."""
+    words = texts.table("evals/improve.toml")
+    said = [words["remark"].format(remark=each) for each in remarks]
+    try:
+        if brief.writes == "plan":
+            return await _reword(evidence, said, words["instruction"])
+        request = script_request(replace(brief, goal=brief.goal or words["no_goal"]), ())
+        prompt = "\n\n".join([request["prompt"], *_case_for(evidence, said, words)])
+        return extract_script(await agent(prompt, system=request["system"], model="architect", name="architect"))
+    except StepError as error:
+        raise ScriptError(f"no usable rewrite from the {error}", kind="NoScript") from None
+
+
+def _case_for(evidence: Evidence, remarks: list[str], all_words: dict[str, Any]) -> list[str]:
+    words, scoring = all_words["script"], all_words["scoring"][evidence.scorer]
+    opening = words["script"].format(score=evidence.score, cases=evidence.cases, scoring=scoring)
+    failures = {f"case {n}": _shown(each, _VALUE_TOKENS) for n, each in enumerate(_window(evidence, _MOST_CASES), 1)}
+    tried = {
+        f"rewrite {n}": f"{source}\n# {clip(fate, 300)}" for n, (source, fate) in enumerate(evidence.tried[-2:], 1)
+    }
+    return [
+        with_context(opening, {"script": evidence.source}),
+        with_context(words["failures"], failures),
+        *([with_context(words["tried"], tried)] if tried else ()),
+        *remarks,
+        words["ask"].format(round=evidence.round),
+    ]
+
+
+def _window(evidence: Evidence, most: int) -> list[Mapping[str, Any]]:
+    """If there are too many failures to show, each round shows the next ones."""
+    failures = list(evidence.failures)
+    start = (evidence.round - 1) * most % len(failures) if len(failures) > most else 0
+    return (failures[start:] + failures[:start])[:most]
+
+
+def _shown(failure: Mapping[str, Any], tokens: int) -> str:
+    values = {f"inputs[{name!r}]": value for name, value in list(failure["inputs"].items())[:20]}
+    values |= {name: value for name, value in failure.items() if name != "inputs"}
+    return "\n".join(f"{name}: {clip(value, tokens)}" for name, value in values.items())
+
+
+async def _reword(evidence: Evidence, remarks: list[str], words: dict[str, str]) -> str:
+    prompts = _prompts(evidence.source)
+    if not prompts:
+        problem = "a small architect only rewords prompts, and this script gives none to agent() or Agent(system=)"
+        raise ScriptError(f"{problem}: name a stronger one with --architect", kind="NoScript")
+    node = prompts[-1 - (evidence.round - 1) % len(prompts)]  # the last step first, since it gives the result
+    code = ast.get_source_segment(evidence.source, node) or ""
+    now = node.value if isinstance(node, ast.Constant) else code
+    failures = "\n\n".join(_shown(each, _FEW_TOKENS) for each in _window(evidence, _FEW_CASES))
+    parts = [with_context(words["instruction"], {"instruction": clip(now, 300)})]
+    parts += [with_context(words["failures"], {"cases": failures}), *remarks, words["ask"]]
+    heat = min(0.4 * len(evidence.tried), 1.0)  # asked the same way again, a small model repeats itself
+    options: dict[str, Any] = {"schema": _INSTRUCTION, "temperature": heat, "model": "architect", "name": "architect"}
+    text = (await agent("\n\n".join(parts), system=words["system"], **options))["instruction"].strip()
+    # A prompt that the script builds holds its data, so it stays and the new words follow it.
+    new = literal(text) if isinstance(node, ast.Constant) else f"({code}) + " + literal(f"\n\n{text}")
+    return _replaced(evidence.source, node, new)
+
+
+def _prompts(source: str) -> list[ast.expr]:
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Call(ast.Name("agent"), [prompt, *_]) if not isinstance(prompt, ast.Starred):
+                found.append(prompt)
+            case ast.Call(ast.Name("agent"), _, keywords):
+                found += [each.value for each in keywords if each.arg == "prompt"]
+            case ast.Call(ast.Name("Agent"), _, keywords):
+                found += [k.value for k in keywords if k.arg == "system" and isinstance(k.value, ast.Constant)]
+    return sorted(found, key=lambda node: (node.lineno, node.col_offset))
+
+
+def _replaced(source: str, node: ast.expr, code: str) -> str:
+    data = source.encode()  # a node's columns count bytes
+    starts = [0, *(match.end() for match in re.finditer(rb"\r\n|[\r\n]", data))]
+    start = starts[node.lineno - 1] + node.col_offset
+    end = starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
+    return (data[:start] + code.encode() + data[end:]).decode()

@@ -1,0 +1,92 @@
+"""An eval or an improvement, as `History.eval` gives it, for a person to read."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from metaflow.cli.terminal import counted, dollars, duration, one_line, spending, table
+from metaflow.outcome import Json
+from metaflow.usage import Usage
+
+_MOST_MISSES = 10
+
+
+def describe(found: Json, flags: str = "") -> str:
+    """`flags` are what the suggested commands need to find the run."""
+    variants, improving = found["variants"], found["kind"] == "improve"
+    if not variants:
+        return ""
+    repeats = f" × {found['repeat']} samples" * (found["repeat"] > 1)
+    head = ["SCRIPT" if improving else "MODEL", "SCORE", "95% INTERVAL", "PASSED", "FAILED", "TOKENS", "COST", "TIME"]
+    lines = [f"{counted(len(found['cases']), 'case')}{repeats}, scorer: {found['scorer']}", ""]
+    lines.append(table([head, *map(_row, variants)]))
+    scoring = sum((Usage(**each["scoring_usage"]) for each in variants), Usage())
+    notes = [f"Scoring took {spending(scoring.to_json())}."] * bool(scoring.calls)
+    notes += _verdict(found, flags) if improving else _differences(variants)
+    notes += [f"Wrote {os.path.relpath(found['wrote'])}."] if found["wrote"] else []
+    for part in (notes, [] if improving else list(_misses(found))):
+        lines += ["", *part] * bool(part)
+    return "\n".join(lines)
+
+
+def _row(variant: Json) -> list[str]:
+    usage, done = variant["usage"], variant["done"]
+    name = one_line(variant["name"], 60) + f" ({variant['split']})" * (variant["split"] != "all")
+    score = ["-", f"{done:,} of {variant['total']:,} done"]
+    if variant["score"] is not None:
+        score = [f"{variant['score']:.1%}", "{:.1%} to {:.1%}".format(*variant["interval"])]
+    spent = [f"{usage['input_tokens'] + usage['output_tokens']:,}", dollars(usage["cost"]).removeprefix("cost ")]
+    time = f"{duration(variant['seconds'] / done)} each" if done else ""
+    return [name, *score, f"{variant['passed']:,}/{done:,}", f"{variant['failed']:,}", *spent, time]
+
+
+def _gain(difference: Json) -> str:
+    mean, low, high = (100 * each for each in (difference["mean"], *difference["interval"]))
+    doubt = ", which may be chance" * (mean != 0 and low <= 0 <= high)
+    return f"{mean:+.1f} points (95% interval {low:+.1f} to {high:+.1f}){doubt}"
+
+
+def _differences(variants: list[Json]) -> list[str]:
+    compared = [each for each in variants if each["difference"]]
+    return [f"{each['name']} against {variants[0]['name']}: {_gain(each['difference'])}." for each in compared]
+
+
+def _verdict(found: Json, flags: str) -> list[str]:
+    if found["best"] is None:
+        return []
+    if found["gain"] is None:
+        return ["No gain: no rewrite beat the original on the training cases, so the original stands."]
+    worth = "On the held-out cases" if found["gain"]["mean"] > 0 else "No gain on the held-out cases"
+    lines = [f"The best on the training cases is {found['best']}. {worth}: {_gain(found['gain'])}."]
+    run = found["run"] + flags
+    return lines + [f"`metaflow show {run} --script` prints it, and `metaflow save {run} NAME` keeps it."] * (
+        not found["wrote"]
+    )
+
+
+def _misses(found: Json) -> Iterator[str]:
+    expected = {case["id"]: case["expected"] for case in found["cases"]}
+    for variant in found["variants"]:
+        misses = [each for each in variant["samples"] if each["score"] is not None and each["score"] < 1]
+        misses += [each for each in variant["samples"] if each["score"] == 1 and each["error"]]
+        misses.sort(key=lambda each: each["error"] is None)
+        if misses and len(found["variants"]) > 1:
+            yield f"{one_line(variant['name'], 60)}:"
+        yield from (_miss(each, expected[each["case"]], found["repeat"] > 1) for each in misses[:_MOST_MISSES])
+        if len(misses) > _MOST_MISSES:
+            yield f"… and {len(misses) - _MOST_MISSES:,} more, which --json lists."
+
+
+def _miss(sample: Json, expected: Any, repeated: bool) -> str:
+    where = f"case {one_line(sample['case'], 40)}" + f", sample {sample['repeat']}" * repeated
+    if sample["status"] in ("failed", "unscored"):
+        return f"✗ {where}: {one_line(sample['error'], 300)}"
+    facts = [f"expected {_value(expected)}, "] * (expected is not None) + [f"got {_value(sample['output'])}"]
+    facts += [f" ({one_line(sample['reason'], 200)})"] * bool(sample["reason"])
+    facts += [f"; PARTIAL: {one_line(sample['error'], 200)}"] * bool(sample["error"])
+    return f"{'!' if sample['score'] == 1 else '✗'} {where}: {''.join(facts)}"
+
+
+def _value(value: Any) -> str:
+    return one_line(json.dumps(value, ensure_ascii=False), 80)

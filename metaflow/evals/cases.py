@@ -1,0 +1,106 @@
+"""Cases, from a file in any format that inputs come in, or from a program's own records."""
+
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from metaflow import data
+from metaflow.errors import UsageError
+from metaflow.outcome import Json
+from metaflow_sandbox.language.values import to_json
+
+_FORM = 'Write one {"inputs": {...}, "expected": ...} a line, or a table with a column for each input and `expected`'
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    inputs: Json
+    expected: Any = None
+    goal: str | None = None
+
+
+def load_cases(given: Any, column: str | None, folder: str) -> tuple[list[Case], list[str]]:
+    """The cases, and notes on what was read. `column` names what holds the expected value."""
+    if isinstance(given, str | os.PathLike):
+        name = os.fspath(given).removeprefix("@")
+        stdin = sys.stdin if name == "-" else None
+        values, notes = data.load_inputs([f"cases=@{name}"], folder, stdin and stdin.buffer)
+        records = values["cases"]
+        if os.path.isdir(os.path.join(folder, name)):  # noqa: PTH112, PTH118 (never raises)
+            raise UsageError(f"{name} is a folder, and cases are one file. {_FORM}.")
+    else:
+        name, notes = "cases", []
+        try:
+            records = to_json(given)
+        except TypeError as error:
+            raise UsageError(f"cases: {error}.") from None
+    if isinstance(records, dict):
+        records = records["cases"] if isinstance(records.get("cases"), list) else [records]
+    if not isinstance(records, list) or not records:
+        raise UsageError(f"{name} holds no cases. {_FORM}, in a .jsonl, .json, .yaml, .csv, .tsv or .xlsx file.")
+    cases = [
+        _case(record, number, _plain(column or "expected"), f"{name}, case {number}")
+        for number, record in enumerate(records, 1)
+    ]
+    if column and all(each.expected is None for each in cases):
+        raise UsageError(f"--expected {column}: {name} has no such column. It has {', '.join(records[0])}.")
+    if max(Counter(each.id for each in cases).values()) > 1:
+        notes = [*notes, "cases go by their numbers, since their ids repeat"]
+        cases = [Case(str(n), each.inputs, each.expected, each.goal) for n, each in enumerate(cases, 1)]
+    return cases, notes
+
+
+def _case(record: Any, number: int, column: str, where: str) -> Case:
+    if not isinstance(record, Mapping):
+        raise UsageError(f"{where} is {json.dumps(record):.60}, not a record. {_FORM}.")
+    keys = {_plain(key): key for key in record}
+    fields = {key: match[1] for key in record if (match := re.fullmatch(rf"\s*{re.escape(column)}\.(.+)", key, re.I))}
+    expected = record.get(keys.get(column))
+    if fields and column not in keys:
+        expected = {name.strip(): record[key] for key, name in fields.items() if record[key] != ""} or None
+    if "inputs" in keys:
+        inputs = spelt(record[keys["inputs"]])
+        if not isinstance(inputs, dict):
+            raise UsageError(f'{where}: `inputs` must name each input, as in {{"text": "..."}}, not {inputs!r:.60}.')
+    else:
+        inputs = {key: value for key, value in record.items() if key != keys.get(column) and key not in fields}
+    if not isinstance(goal := record.get(keys.get("goal")) or None, str | None):
+        raise UsageError(f"{where}: `goal` must be text, not {goal!r:.60}.")
+    label = record.get(keys.get("id"), record.get(keys.get("name")) if "inputs" in keys else None)
+    return Case(str(number if label in (None, "") else label), inputs, expected, goal)
+
+
+def _plain(name: str) -> str:
+    return name.strip().casefold()
+
+
+def spelt(value: Any) -> Any:
+    """Text that spells a JSON list or object, as a table's cell must, stands for it."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def require_inputs(cases: Sequence[Case], shared: Json, schema: Json) -> list[Case]:
+    """The cases with their inputs spelt as the script spells them. Raises UsageError if none has one that it needs."""
+    wanted = {_plain(name): name for name in schema.get("properties", ())}
+
+    def respelt(inputs: Json) -> Json:
+        return {name if (own := wanted.get(_plain(name), name)) in inputs else own: v for name, v in inputs.items()}
+
+    cases = [Case(each.id, respelt(each.inputs), each.expected, each.goal) for each in cases]
+    known = dict.fromkeys([*shared, *(name for each in cases for name in each.inputs)])
+    if missing := [name for name in schema.get("required", ()) if name not in known]:
+        raise UsageError(
+            f"The script needs the input {missing[0]!r}, and the cases have {', '.join(map(repr, known)) or 'none'}. "
+            f"Rename the column, or give every case the same value with -i {missing[0]}=VALUE."
+        )
+    return cases

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import fields
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from metaflow.api.options import JobOptions, Options, StrPath, take_job
 from metaflow.engine.boxes import Boxes
-from metaflow.engine.spec import Audience, Spec
+from metaflow.engine.spec import BENCHED, Audience, Mode, Spec
 from metaflow.engine.workflows import default_goal, find_script
-from metaflow.outcome import Decision, Outcome
+from metaflow.outcome import Decision, Json, Outcome
 from metaflow.settings import Settings, load_settings
 from metaflow.settings.stored import from_stored
 from metaflow.store import Store
@@ -23,12 +23,12 @@ async def run(goal: str, **options: Unpack[JobOptions]) -> Outcome:
 
     Raises UsageError for what only the caller can mend. Every other end is an Outcome: look at its `status`.
     """
-    return await _start("run", goal, None, dict(options))
+    return await begin("run", goal, None, dict(options))
 
 
 async def plan(goal: str, **options: Unpack[JobOptions]) -> Outcome:
     """Write and rehearse only. The outcome's `script` is the plan."""
-    return await _start("plan", goal, None, dict(options))
+    return await begin("plan", goal, None, dict(options))
 
 
 async def execute(script: StrPath | Program, *, goal: str | None = None, **options: Unpack[JobOptions]) -> Outcome:
@@ -36,7 +36,7 @@ async def execute(script: StrPath | Program, *, goal: str | None = None, **optio
 
     An async function is run as a trusted program: outside the sandbox, as one run under one budget.
     """
-    return await _start("program" if callable(script) else "exec", goal, script, dict(options))
+    return await begin("program" if callable(script) else "exec", goal, script, dict(options))
 
 
 async def resume(run: str, **options: Unpack[Options]) -> Outcome:
@@ -51,13 +51,13 @@ async def decide(
     return await _go_on(run, (request, Decision.of(decision)), dict(options))
 
 
-async def _start(
-    mode: Literal["run", "plan", "exec", "program"], goal: str | None, script: Any, options: dict[str, Any]
+async def begin(
+    mode: Mode, goal: str | None, script: Any, options: Json, documents: Json | None = None, conductor: Any = None
 ) -> Outcome:
     audience, start = _audience(options), options.pop("start", True)
     inputs, job = take_job(options)
     settings = load_settings(**options)
-    if mode == "exec":
+    if mode in ("exec", *BENCHED):
         job["script"], job["name"] = find_script(script, settings.folder)
         goal = default_goal(job["script"]) if goal is None else goal
     with closing(Boxes(settings)) as boxes, Store(settings.store) as store:
@@ -65,11 +65,12 @@ async def _start(
             boxes.warm()
         from metaflow.engine.creation import create
 
-        id_ = create(store, Spec(mode, goal or "", **job), settings, inputs)
+        id_ = create(store, Spec(mode, goal or "", **job), settings, inputs, documents)
         del inputs  # the run reads its own copy from the store, and they may be large
         if not start:
             return store.outcome(id_)
-        return await _drive(store, id_, settings, audience, boxes, program=script if mode == "program" else None)
+        program = script if mode == "program" else None
+        return await _drive(store, id_, settings, audience, boxes, program=program, conductor=conductor)
 
 
 async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options: dict[str, Any]) -> Outcome:
@@ -84,6 +85,10 @@ async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options
 async def _drive(store: Store, run: str, settings: Settings, audience: Audience, boxes: Boxes, **more: Any) -> Outcome:
     from metaflow.engine.session import Session
 
+    if more.get("conductor") is None and store.document(run, "eval") is not None:
+        from metaflow.evals.conducting import conductor  # the one import upwards: `resume` goes on with evals too
+
+        more["conductor"] = conductor()
     return await Session(store, run, settings, audience, boxes, **more).drive()
 
 

@@ -10,7 +10,7 @@ from metaflow import data
 from metaflow.engine import briefing, workflows
 from metaflow.engine.budget import require_price
 from metaflow.engine.roster import Roster
-from metaflow.engine.spec import Spec
+from metaflow.engine.spec import BENCHED, Spec
 from metaflow.errors import UsageError
 from metaflow.outcome import Json
 from metaflow.settings import Settings
@@ -20,7 +20,8 @@ from metaflow.tools.toolbox import built_in_tools
 from metaflow_sandbox.jsonschema import compile_schema
 
 
-def create(store: Store, spec: Spec, settings: Settings, inputs: Json) -> str:
+def create(store: Store, spec: Spec, settings: Settings, inputs: Json, more: Json | None = None) -> str:
+    """`more` are documents to keep with it, by kind."""
     models = Roster(settings)
     check_job(spec)
     check_prices(spec, settings, models)
@@ -36,9 +37,8 @@ def create(store: Store, spec: Spec, settings: Settings, inputs: Json) -> str:
     spec = replace(spec, output=output, out_dir=out_dir, reuse=reuse, seed=seed, now=time.time())
     spec = replace(spec, fallback=_fallback(spec, settings, inputs, models))
     documents = {"spec": asdict(spec), "inputs": inputs, "settings": to_stored(settings, models.resolved())}
-    return store.create(
-        spec.name or spec.goal or ("a Python program" if spec.mode == "program" else "a script"), documents
-    )
+    title = spec.name or spec.goal or ("a Python program" if spec.mode == "program" else "a script")
+    return store.create(f"{spec.mode} {title}" if spec.mode in BENCHED else title, documents | (more or {}))
 
 
 def check_job(spec: Spec) -> None:
@@ -54,7 +54,7 @@ def check_job(spec: Spec) -> None:
 def check_prices(spec: Spec, settings: Settings, models: Roster) -> None:
     if settings.max_cost is not None and spec.mode != "program":
         for name in models.resolved():
-            if name != "architect" or spec.script is None or settings.repairs:
+            if name != "architect" or spec.script is None or settings.repairs or spec.mode == "improve":
                 require_price(models.get(name))
 
 
@@ -65,7 +65,7 @@ def _absolute(path: str, folder: str) -> str:
 
 def _fallback(spec: Spec, settings: Settings, inputs: Json, models: Roster) -> Json | None:
     wanted = spec.mode == "run" if settings.fallback is None else settings.fallback
-    if not wanted or spec.mode in ("plan", "program"):
+    if not wanted or spec.mode not in ("run", "exec"):
         return None
     if isinstance(wanted, str):
         return {"name": wanted, "source": workflows.find_script(Path(wanted), settings.folder)[0]}

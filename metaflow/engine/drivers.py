@@ -71,11 +71,11 @@ class Sandboxed:
 class Trusted(Runtime):
     """Nothing says when trusted code is idle, so its answers are looked up in any order and it cannot wait."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, name: str = "", parent: str | None = None) -> None:
         run = attempt.run
         context = dict(run.settings.request_context)
         super().__init__(width=run.width, models=run.models.names, inputs=run.inputs, request_context=context)
-        self._scope = Scope(attempt, attempt.name, self._answer, None)
+        self._scope = Scope(attempt, name or attempt.name, self._answer, parent)
         self._scope.on_parked = lambda: attempt.halt(self._scope.waiting())
         self._scope.ended.add_done_callback(
             lambda ended: None if ended.cancelled() else attempt.halt(ended.exception())

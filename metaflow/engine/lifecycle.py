@@ -14,7 +14,7 @@ from metaflow.engine.handlers.memory import remember
 from metaflow.engine.people import Declined
 from metaflow.engine.rehearsal import Report, Stage, inspect_script, rehearse
 from metaflow.errors import ScriptError, UsageError
-from metaflow.outcome import Json
+from metaflow.outcome import Json, Request
 from metaflow.settings.schema import DEFAULT_REPAIRS
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Lifecycle:
         run = self._run
         run.recorder.flush()
         run.boxes.warm()
-        request = approval.request_for(run, self._drafts, self._repairs)
+        request = self._request()
         if not run.people.has_decided(request) and not approval.needs_a_person(run, self._drafts, request.details):
             self._move(draft, "approved", request.details)
             return
@@ -118,6 +118,9 @@ class Lifecycle:
             self._move(draft, "revised")
         else:
             self._move(draft, "approved")
+
+    def _request(self) -> Request:
+        return approval.request_for(self._run, self._drafts, self._repairs)
 
     async def _execute(self, draft: Draft, box: "Sandbox | None" = None) -> None:
         run = self._run

@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import anyio
+
 from metaflow.errors import StoreError
 from metaflow.events import Event, Notice
 from metaflow.outcome import Status
@@ -21,21 +23,24 @@ _EVENT_DELAY = 0.2
 
 
 class Recorder:
-    def __init__(
-        self, lease: Lease, listeners: Sequence[Callable[[Event], object]], on_failure: Callable[[], object]
-    ) -> None:
+    def __init__(self, lease: Lease, listeners: Sequence[Callable[[Event], object]]) -> None:
+        self.stop = anyio.CancelScope()
+        """Cancelled when nothing more can be written, or somebody has asked the run to stop."""
         self.held = Usage()
         """What the calls in flight have reserved."""
         self.status: Status | None = "running"
         self.failure: StoreError | None = None
         """After one failed commit nothing more is written, so the journal never has a gap."""
         self.listeners = listeners
-        self._lease, self._on_failure = lease, on_failure
+        self._lease = lease
         self._loop = asyncio.get_running_loop()
         self._samples = itertools.count(1)
         self._changes = Changes()
         self._waiting: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
+        lease.on_stop = lambda: self._loop.call_soon_threadsafe(self.stop.cancel)
+        if lease.asked_to_stop:
+            self.stop.cancel()
 
     @property
     def totals(self) -> Totals:
@@ -101,7 +106,7 @@ class Recorder:
             self._lease.commit(self._changes, held=self.held, status=self.status)
         except StoreError as error:
             self.failure = error
-            self._on_failure()
+            self.stop.cancel()
             return
         self._changes = Changes()
         waiting, self._waiting = self._waiting, []

@@ -1,12 +1,9 @@
 """Takes a stored run as far as it can go in this process, and records how that ended, whatever ends it."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
-import anyio
 
 from metaflow import events
 from metaflow.engine import endings
@@ -18,9 +15,10 @@ from metaflow.engine.programs import run_program
 from metaflow.engine.recorder import Recorder
 from metaflow.engine.spec import Spec
 from metaflow.errors import StoreError, UsageError
-from metaflow.outcome import FINAL, Decision, Outcome, Request
-from metaflow.settings.stored import to_stored
-from metaflow.store import Lease
+from metaflow.outcome import FINAL, Decision, Json, Outcome, Request
+from metaflow.settings.stored import amended, to_stored
+from metaflow.store import Changes, Lease
+from metaflow.usage import Usage
 
 
 @dataclass
@@ -28,20 +26,18 @@ class Session(Seat):
     decision: tuple[str | None, Decision] | None = None
     """A request's id, or None for the only one, and what the person decided."""
     program: Callable[[], Awaitable[Any]] | None = None
+    conductor: Callable[[Run, list[Draft]], Awaitable[Outcome]] | None = None
 
     async def drive(self) -> Outcome:
         """Raises UsageError, and whatever a trusted program raised. Any other end is an Outcome."""
-        lease = Lease(self.store.database, self.run, beside_shards=self.post is not None)
-        try:
+        with Lease(self.store.database, self.run, on_worker=self.post is not None) as lease:
             before = self.store.outcome(self.run)
             decided = self._decided(before)
             if before.status in FINAL or (self.post and before.status not in ("queued", "running")):
                 if self.audience.on_event:
                     self.audience.on_event(events.Finish(before, time.time()))
                 return before
-            return await self._drive(lease, decided, resumed=bool(self.store.events(self.run, most=1)[1]))
-        finally:
-            lease.release()
+            return await self._drive(lease, decided, resumed=self.store.find(self.run).events > 0)
 
     def _decided(self, before: Outcome) -> tuple[Request, Decision] | None:
         if self.decision is None:
@@ -54,18 +50,16 @@ class Session(Seat):
         if resumed and spec.mode == "program":
             raise UsageError(f"Run {self.run} was a Python program, and only scripts can be resumed. Run it again.")
         drafts = [Draft(**each) for _, each in sorted(self.store.documents(self.run, "script").items())]
-        stop, loop = anyio.CancelScope(), asyncio.get_running_loop()
-        recorder = Recorder(lease, self._listeners(), stop.cancel)
-        lease.on_stop = lambda: loop.call_soon_threadsafe(stop.cancel)
+        recorder = Recorder(lease, self._listeners())
         outcome, error = None, None
         try:
-            with stop:
+            with recorder.stop:
                 recorder.emit(events.RunStart(self.run, spec.goal, resumed, time.time()))
                 for notice in self.settings.notices:
                     recorder.notify(notice)
                 async with self.opened(spec, self.store.document(self.run, "inputs"), recorder, resumed=resumed) as run:
                     recorder.put("width", "", run.width)
-                    recorder.put("settings", "", to_stored(self.settings, run.models.resolved()))
+                    recorder.put("settings", "", self._to_keep(run))
                     if decided:
                         run.people.record(*decided)
                     recorder.flush()
@@ -79,10 +73,22 @@ class Session(Seat):
             raise endings.for_caller(error)
         return outcome
 
+    def _to_keep(self, run: Run) -> Json:
+        """A worker adds only the models that it found. Its folder, endpoints and caps are not the run's."""
+        if self.post is None:
+            return to_stored(self.settings, run.models.resolved())
+        found = {} if self.settings.mock else run.models.resolved()
+        roles = {name: model for name, model in found.items() if name not in self.settings.aliases}
+        return amended(self.store.document(self.run, "settings"), roles)
+
     async def _conduct(self, run: Run, drafts: list[Draft]) -> Outcome:
         with run.clock.running():
             if self.program is not None:
                 return await run_program(run, self.program)
+            if self.conductor is not None:
+                outcome = await self.conductor(run, drafts)
+                run.recorder.put("result", "", outcome.result)
+                return outcome
             await Lifecycle(run, drafts).conduct()
         run.recorder.flush()
         outcome = endings.concluded(self.run, drafts, self.store.document(self.run, "result"))
@@ -106,3 +112,10 @@ class Session(Seat):
             outcome = replace(outcome, status="failed", error=str(error), waiting=(), resumable=True)
         recorder.emit(replace(finish, outcome=outcome), keep=False)
         return outcome
+
+
+def refuse(store: Store, run: str, error: Exception) -> None:
+    """Record that this process will not take the run. Another may."""
+    outcome = endings.stopped(run, [], error)
+    with Lease(store.database, run, on_worker=True) as lease:
+        lease.commit(Changes(documents=[("outcome", "", outcome.to_json())]), held=Usage(), status=outcome.status)

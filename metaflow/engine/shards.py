@@ -8,8 +8,6 @@ import asyncio
 from contextlib import suppress
 from dataclasses import asdict
 
-import anyio
-
 from metaflow.engine.attempt import Attempt
 from metaflow.engine.context import Run
 from metaflow.engine.handlers import handlers_for
@@ -38,44 +36,31 @@ def is_open(store: Store, run: str, scope: str) -> bool:
 
 async def drive_shard(seat: Seat, scope: str) -> None:
     """Raises Taken if another worker has it. When drained, it stays open for the next worker."""
-    lease = Lease(seat.store.database, seat.run, scope)
-    try:
+    with Lease(seat.store.database, seat.run, scope) as lease:
         if not is_open(seat.store, seat.run, scope):
             return
-        stop, loop = anyio.CancelScope(), asyncio.get_running_loop()
-        recorder = Recorder(lease, (), stop.cancel)
+        recorder = Recorder(lease, ())
         recorder.status = None
-        lease.on_stop = lambda: loop.call_soon_threadsafe(stop.cancel)
         ending: Json | None = {"recalled": True}
-        try:
-            with stop:
-                ending = await _conduct(seat, scope, recorder, stop)
-        except asyncio.CancelledError:
-            ending = None
-            raise
-        finally:
-            if ending is not None:
-                recorder.put(ENDING, scope, ending)
-            recorder.flush()
-    finally:
-        lease.release()
+        with recorder.stop:
+            ending = await _conduct(seat, scope, recorder)
+        if ending is not None:
+            recorder.put(ENDING, scope, ending)
+        recorder.flush()
 
 
 def refuse_shard(store: Store, run: str, scope: str, error: Exception) -> None:
-    lease = Lease(store.database, run, scope)
-    try:
+    with Lease(store.database, run, scope) as lease:
         lease.commit(Changes(documents=[(ENDING, scope, ending_of(error))]), held=Usage(), status=None)
-    finally:
-        lease.release()
 
 
-async def _conduct(seat: Seat, scope: str, recorder: Recorder, stop: anyio.CancelScope) -> Json | None:
+async def _conduct(seat: Seat, scope: str, recorder: Recorder) -> Json | None:
     store = seat.store
     order, sources = Order(**store.document(seat.run, ORDER, scope)), store.documents(seat.run, "workflow")
     try:
         async with seat.opened(Spec(**store.document(seat.run, "spec")), {}, recorder, resumed=False) as run:
             attempt = Attempt(run, scope, handlers_for(run, sources))
-            watcher = asyncio.create_task(_watch(run, attempt, stop))
+            watcher = asyncio.create_task(_watch(run, attempt))
             try:
                 with run.clock.running():
                     return {"answer": await attempt.see_through(carry_out(attempt, order, sources[order.name]))}
@@ -91,9 +76,9 @@ async def _conduct(seat: Seat, scope: str, recorder: Recorder, stop: anyio.Cance
         return ending_of(error)
 
 
-async def _watch(run: Run, attempt: Attempt, stop: anyio.CancelScope) -> None:
+async def _watch(run: Run, attempt: Attempt) -> None:
     while True:
         await asyncio.sleep(_WATCH_SECONDS)
         with suppress(Exception):  # the shard's own next write reports it
             if recall := run.store.document(run.id, ENDING, attempt.name):
-                stop.cancel() if recall.get("at_once") else attempt.halt(_Recalled())
+                run.recorder.stop.cancel() if recall.get("at_once") else attempt.halt(_Recalled())

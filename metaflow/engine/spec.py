@@ -7,12 +7,16 @@ from typing import Any, Literal
 from metaflow.events import Event
 from metaflow.outcome import Json, Request
 
+Mode = Literal["run", "plan", "exec", "program", "eval", "improve"]
+BENCHED = ("eval", "improve")
+"""In these modes a conductor sets the run's course: see bench.py."""
+
 
 @dataclass(frozen=True)
 class Spec:
     """Stored with the run, beside its inputs and settings."""
 
-    mode: Literal["run", "plan", "exec", "program"]
+    mode: Mode
     goal: str = ""
     script: str | None = None
     """Under `exec`, the source as it was given."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from metaflow.settings import sources
 from metaflow.settings.places import config_folder
-from metaflow.settings.rules import RULES
+from metaflow.settings.rules import RULES, downloads_a_strangers_model
 from metaflow.settings.schema import DEFAULT_REPAIRS, TIERS, Endpoint, Settings
 from metaflow.settings.sources import Layer
 
@@ -87,7 +87,7 @@ class _Merge:
             allowed, what = ceiling is None or value <= ceiling, f"A limit above {ceiling}"
         elif rule == "model":
             named = value.values() if isinstance(value, dict) else [value]
-            allowed = not any(m.startswith("local/") and not m.startswith("local/HuggingFaceTB/") for m in named)
+            allowed = not any(map(downloads_a_strangers_model, named))
             what = "A model to download"
         else:
             allowed, what = rule == "free" or value is False, "This setting"

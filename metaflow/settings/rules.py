@@ -49,6 +49,10 @@ def _model(value: Any) -> Any:
     return value if hasattr(value, "complete") else _text(value)
 
 
+def downloads_a_strangers_model(model: str) -> bool:
+    return model.startswith("local/") and (not model.startswith("local/HuggingFaceTB/") or ".." in model)
+
+
 def _way(value: Any) -> Any:
     if value not in ("script", "plan"):
         raise ValueError("script or plan")

@@ -12,15 +12,16 @@ from metaflow.settings.rules import RULES
 from metaflow.settings.schema import TIERS, Settings
 
 GRANTS = ("allow_read", "allow_write", "allow_host", "allow_command", "mcp")
+PLACES = ("folder", "config", "env_file")
+_ROLES = (*TIERS, "architect")
 
 
 def to_stored(settings: Settings, models: Mapping[str, str]) -> dict[str, Any]:
     """`models` are the resolved names by tier, kept so that a key set later changes no model."""
     from metaflow.settings.providers import PROVIDERS
 
-    values = {name: getattr(settings, name) for name in RULES if name not in ("model", "tools", "store")}
-    values |= {tier: None if settings.mock else models.get(tier) for tier in (*TIERS, "architect")}
-    values["prices"] = {model: asdict(price) for model, price in settings.prices.items()}
+    values = {name: getattr(settings, name) for name in RULES if name != "model"}
+    values = _plain(values | {tier: None if settings.mock else models.get(tier) for tier in _ROLES})
     used = {name.partition("/")[0] for name in models.values()}
     variables = [p.url_variable for p in PROVIDERS if p.name in used and p.url_variable in settings.env]
     # An address that came from the folder, or that may hold a secret, has to be found again instead.
@@ -32,27 +33,51 @@ def to_stored(settings: Settings, models: Mapping[str, str]) -> dict[str, Any]:
     return {"values": values, "endpoints": endpoints, **places}
 
 
+def named_models(settings: Settings) -> dict[str, str]:
+    """Those that the user named, by tier, for a worker to resolve with its own keys."""
+    named = {role: getattr(settings, role) or (role != "architect" and settings.model) for role in _ROLES}
+    if settings.tools or not all(isinstance(each, str) for each in named.values() if each):
+        raise UsageError("Python functions and Model objects cannot travel to a worker. Name a model as PROVIDER/NAME.")
+    return {role: name for role, name in named.items() if isinstance(name, str)}
+
+
+def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: RULES[name].parse(value) for name, value in stored["values"].items() if value is not None}
+
+
 def from_stored(stored: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
     """The run's own settings, with today's keys and whatever `options` change."""
-    options = {name: value for name, value in options.items() if value is not None and value != ()}
-    places = {
-        name: stored[name] for name in ("folder", "config", "env_file") if stored[name] and Path(stored[name]).exists()
-    }
-    places |= {name: options.pop(name) for name in ("folder", "config", "env_file") if name in options}
-    changes = sources.from_flags(options).values
-    values = {name: RULES[name].parse(value) for name, value in stored["values"].items() if value is not None}
-    _refuse_changes(values, changes)
-    if "model" in changes:
-        values = {name: value for name, value in values.items() if name not in (*TIERS, "architect")}
-    changes["approve_tool"] = (*values["approve_tool"], *changes.get("approve_tool", ()))
-
-    today = load_settings(**places, store=changes.get("store"))
+    places = {name: stored[name] for name in PLACES if stored[name] and Path(stored[name]).exists()}
+    places |= {name: options[name] for name in PLACES if options.get(name)}
+    values = _changed(stored, options)
+    today = load_settings(**places, store=values.get("store"))
     env = {name: url for name, url in stored["endpoints"].items() if url} | dict(today.env)
-    if missing := [name for name in stored["endpoints"] if name not in env and "model" not in changes]:
+    if missing := [name for name in stored["endpoints"] if name not in env and "model" not in values]:
         raise UsageError(f"This run was started with {missing[0]} set, and now it is not. Set it again.")
     unset = {name: getattr(Settings(), name) for name in RULES if name != "store"}
     values["prices"] |= today.prices
-    return replace(today, **unset | values | changes, env=env)
+    return replace(today, **unset | values, env=env)
+
+
+def amended(stored: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """What is stored, with the changes that `options` ask for, for another process to take up."""
+    values = _changed(stored, options)
+    models = named_models(Settings(**values))
+    return {**stored, "values": _plain(dict.fromkeys(stored["values"]) | values | models)}
+
+
+def _changed(stored: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    changes = sources.from_flags({name: value for name, value in options.items() if name not in PLACES}).values
+    values = stored_values(stored)
+    _refuse_changes(values, changes)
+    if "model" in changes:
+        values = {name: value for name, value in values.items() if name not in _ROLES}
+    return values | changes | {"approve_tool": (*values["approve_tool"], *changes.get("approve_tool", ()))}
+
+
+def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in values.items() if name not in ("model", "tools", "store")}
+    return kept | {"prices": {model: asdict(price) for model, price in values["prices"].items()}}
 
 
 def _refuse_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> None:

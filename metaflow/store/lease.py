@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from metaflow.errors import StoreError, UsageError
 from metaflow.outcome import Json
@@ -52,17 +52,26 @@ class Changes:
 
 
 class Lease:
-    def __init__(self, database: Database, run: str, scope: str = "", *, beside_shards: bool = False) -> None:
-        """Take the run, or its shard `scope`. Raises Taken, naming who has it."""
+    def __init__(self, database: Database, run: str, scope: str = "", *, on_worker: bool = False) -> None:
+        """Take the run, or its shard `scope`. Raises Taken, naming who has it.
+
+        A worker shares the run with other workers, and heeds an earlier request to stop. Anybody else has it alone.
+        """
         self.run, self.token = run, os.urandom(6).hex()
         self.on_stop: Callable[[], object] = lambda: None
         """Called from another thread when somebody asks the run to stop, or has taken it over."""
-        self._db, self._scope, self._beside = database, scope, beside_shards or bool(scope)
+        self._db, self._scope, self._beside = database, scope, on_worker or bool(scope)
         self._mine = (run, scope, owners.new_owner(self.token))
         self._released = threading.Event()
         self.totals = database.write(self._take)
         # A thread, because the event loop may be held up by an import or a large input.
         threading.Thread(target=self._renew, daemon=True, name="metaflow-lease").start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
     def _take(self, cursor: Cursor) -> Totals:
         if not lock_run(cursor, self.run):
@@ -78,8 +87,9 @@ class Lease:
             spent += _usage(held)  # what a killed owner had in flight may have been billed
             cursor.execute("DELETE FROM leases WHERE run = ? AND scope = ?", (self.run, scope))
         cursor.execute("INSERT INTO leases VALUES (?, ?, ?, ?, '{}')", (*self._mine, time.time() + LEASE_SECONDS))
-        go_on = "" if self._scope else ", stop = 0"
+        go_on = "" if self._beside else ", stop = 0"
         cursor.execute(f"UPDATE runs SET usage = ?{go_on} WHERE id = ?", (json.dumps(spent.to_json()), self.run))
+        self.asked_to_stop = bool(cursor.execute("SELECT stop FROM runs WHERE id = ?", (self.run,)).fetchall()[0][0])
         return self._totals(cursor, spent)
 
     def _totals(self, cursor: Cursor, spent: Usage) -> Totals:

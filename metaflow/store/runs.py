@@ -42,6 +42,8 @@ class RunRow:
     created: float
     updated: float
     usage: Usage
+    events: int
+    """The mark after its last stored event."""
     queue: Json | None
     """Where it was submitted, if workers run it."""
 
@@ -56,8 +58,8 @@ class Store:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.database.close()
 
-    def create(self, title: str, documents: Mapping[str, Any]) -> str:
-        """A new queued run. `documents` are by kind."""
+    def create(self, title: str, documents: Mapping[str, Any], workflows: Mapping[str, str] | None = None) -> str:
+        """A new queued run. `documents` are by kind, and `workflows` are sources by name."""
         run, now = os.urandom(5).hex(), time.time()
 
         def work(cursor: Cursor) -> None:
@@ -67,6 +69,8 @@ class Store:
             )
             for kind, data in documents.items():
                 put_document(cursor, run, kind, "", data)
+            for name, source in (workflows or {}).items():
+                put_document(cursor, run, "workflow", name, source)
 
         self.database.write(work)
         return run
@@ -91,14 +95,16 @@ class Store:
         return found[0]
 
     def _rows(self, clause: str, values: Sequence[Any]) -> list[RunRow]:
-        columns = "id, title, status, created, updated, usage, queue, owner, until"
+        columns = "id, title, status, created, updated, usage, events, queue, owner, until"
         sql = f"SELECT {columns} FROM runs LEFT JOIN leases ON leases.run = id AND scope = '' {clause}"
         rows = []
-        for run, title, status, created, updated, usage, queue, owner, until in self.database.read(sql, values):
+        for run, title, status, created, updated, usage, events, queue, owner, until in self.database.read(sql, values):
             if status == "running" and not owners.holds(owner, until):  # its process died
                 status = "queued" if queue else "interrupted"
             spent = Usage(**self._json(usage))
-            rows.append(RunRow(run, self._json(title), status, created, updated, spent, queue and self._json(queue)))
+            rows.append(
+                RunRow(run, self._json(title), status, created, updated, spent, events, queue and self._json(queue))
+            )
         return rows
 
     def is_held(self, run: str, scope: str) -> bool:
@@ -149,11 +155,9 @@ class Store:
         sql = "SELECT request FROM journal WHERE run = ? AND kind = 'intent' ORDER BY seq"
         return [request for (request,) in self.database.read(sql, (run,))]
 
-    def events(self, run: str, after: int = 0, most: int = 2**62) -> tuple[list[dict[str, Any]], int]:
-        """The stored events since the mark `after`, in at `most` that many groups, and the next mark."""
-        rows = self.database.read(
-            "SELECT seq, json FROM events WHERE run = ? AND seq > ? ORDER BY seq LIMIT ?", (run, after, most)
-        )
+    def events(self, run: str, after: int = 0) -> tuple[list[dict[str, Any]], int]:
+        """The stored events since the mark `after`, and the next mark."""
+        rows = self.database.read("SELECT seq, json FROM events WHERE run = ? AND seq > ? ORDER BY seq", (run, after))
         return [event for _, group in rows for event in self._json(group)], rows[-1][0] if rows else after
 
     def ask_to_stop(self, run: str) -> None:

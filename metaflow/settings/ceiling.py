@@ -1,0 +1,60 @@
+"""A long-lived process (a worker, the studio) takes runs from others. What it was started with bounds them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from metaflow.errors import UsageError
+from metaflow.settings.rules import RULES, downloads_a_strangers_model
+from metaflow.settings.schema import TIERS, Settings
+from metaflow.settings.stored import stored_values
+
+_MODELS = ("model", *TIERS, "architect")
+_CAPS = ("max_calls", "max_total_tokens", "max_cost", "timeout", "call_timeout", "cpu_limit", "memory_limit")
+
+
+def check_grants(run: Settings, ceiling: Settings, who: str) -> None:
+    if excess := list(_excess(run, ceiling)):
+        raise UsageError(f"The run asks for {', '.join(excess)}, which {who} was not started with. Start it so.")
+
+
+def for_worker(stored: Mapping[str, Any], worker: Settings) -> Settings:
+    """The run's own choices, with the worker's folder, keys and endpoints, under any limits that the worker was given."""
+    values = stored_values(stored)
+    named = [values[name] for name in _MODELS if name in values] + list(values["aliases"].values())
+    own = {getattr(worker, name) for name in _MODELS} | set(worker.aliases.values())
+    for model in named:
+        if downloads_a_strangers_model(model) and model not in own:
+            raise UsageError(f"The run asks for the model {model}, which the worker was not started with.")
+    values["aliases"], values["prices"] = {**worker.aliases, **values["aliases"]}, {**values["prices"], **worker.prices}
+    values["mock"] |= worker.mock
+    for name in _CAPS:
+        if name in worker.origins:
+            values[name] = min(values.get(name, getattr(worker, name)), getattr(worker, name))
+    unset = {name: getattr(Settings(), name) for name in RULES if name not in (*_MODELS, "store")}
+    run = replace(worker, **unset | values | {"allow_weak_sandbox": worker.allow_weak_sandbox}, notices=())
+    check_grants(run, worker, "the worker")
+    return run
+
+
+def _excess(run: Settings, ceiling: Settings) -> Iterator[str]:
+    same_folder = os.path.realpath(run.folder) == os.path.realpath(ceiling.folder)  # a command runs in it
+    for name in ("allow_read", "allow_write", "mcp"):
+        allowed = [_real(ceiling, path) for path in getattr(ceiling, name) if name != "mcp" or same_folder]
+        for path in getattr(run, name):
+            if not any(map(_real(run, path).is_relative_to, allowed)):
+                yield f"--{name.replace('_', '-')} {path}"
+    for name in ("allow_host", "approve_tool"):
+        extra = [each for each in getattr(run, name) if each not in getattr(ceiling, name)]
+        yield from (f"--{name.replace('_', '-')} {each}" for each in extra)
+    for name, command in run.allow_command.items():
+        if not same_folder or ceiling.allow_command.get(name) != command:
+            yield f"--allow-command {name}={command}"
+    if run.allow_weak_sandbox and not ceiling.allow_weak_sandbox:
+        yield "--allow-weak-sandbox"
+
+
+def _real(settings: Settings, path: str) -> Path:
+    return Path(os.path.realpath(Path(settings.folder, os.path.expanduser(path))))  # noqa: PTH111 (never raises)

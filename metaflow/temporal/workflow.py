@@ -1,0 +1,38 @@
+"""The one workflow. It gets a run's id and, for a shard, its scope; nothing else passes through Temporal.
+
+It ends when the run stops for any reason, so a run that waits for a person costs nothing. Waking is a
+signal-with-start, which cannot be lost to a workflow that is just ending.
+"""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+WORKFLOW, ACTIVITY, WAKE = "metaflow-run", "metaflow-drive", "wake"
+HEARTBEAT = timedelta(seconds=2)
+_SILENCE = timedelta(seconds=10)
+
+
+@workflow.defn(name=WORKFLOW, sandboxed=False)
+class Supervise:
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal(name=WAKE)
+    def wake(self) -> None:
+        self._woken = True
+
+    @workflow.run
+    async def run(self, run: str, scope: str) -> None:
+        self._woken = False
+        await workflow.execute_activity(
+            ACTIVITY,
+            args=[run, scope],
+            start_to_close_timeout=timedelta(days=365),
+            heartbeat_timeout=_SILENCE,
+            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=5)),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        if self._woken:
+            workflow.continue_as_new(args=[run, scope])

@@ -23,7 +23,7 @@ _CODECS = (
 )
 _NEEDED_BY_THOSE = (
     "_csv _statistics _strptime calendar locale _locale numbers stringprep colorsys pprint jsonschema_rs "
-    "encodings.unicode_escape encodings.raw_unicode_escape _codecs_cn _multibytecodec binascii ipaddress"
+    "encodings.unicode_escape encodings.raw_unicode_escape _codecs_cn _multibytecodec binascii ipaddress _pylong"
 )
 _PACKAGES = ("pydantic", "pydantic._internal", "pydantic.deprecated", "pydantic.plugin", "metaflow_sandbox.language")
 _NEVER = ("pydantic.v1", "pydantic.mypy", "pydantic.experimental")

@@ -17,7 +17,8 @@ class _Body(BaseModel, extra="forbid"):
 
 
 class Upload(_Body):
-    input: str = Field(pattern=r"^\w[\w .-]*$", max_length=100)
+    input: str = Field(pattern=r"^\w[\w .-]*(#[^/\\\n]*)?$", max_length=200)
+    """Its name, and perhaps the options that a path takes, as in `tickets#sheet=2`."""
     name: str = Field(max_length=255)
     data: Base64Bytes
 

@@ -18,12 +18,17 @@ def inputs_of(values: Json, files: Sequence[Upload]) -> Inputs:
     for each in files:
         by_input.setdefault(each.input, []).append(each)
     found = load_inputs([json.dumps(values)])  # as JSON, text that starts with @ stays text
-    for name, uploads in by_input.items():
+    for label, uploads in by_input.items():
+        name, mark, options = (part.strip() for part in label.partition("#"))
         if name in found.values:
-            raise UsageError(f"The input {name!r} has both a value and a file. Rename one, or leave one out.")
+            raise UsageError(f"The input {name!r} is given twice, or has both a value and a file. Rename one, or leave one out.")
         with tempfile.TemporaryDirectory(prefix="metaflow-studio-") as folder:
             written = [_write(each, Path(folder)) for each in uploads]
-            loaded = load_inputs([f"{name}=@{written[0] if len(written) == 1 else '.'}"], folder)
+            try:
+                loaded = load_inputs([f"{name}=@{written[0] if len(written) == 1 else '.'}{mark}{options}"], folder)
+            except UsageError as error:
+                where = " With a goal, a #option goes after the input's name." * bool(re.search(r" #\w", str(error)))
+                raise UsageError(f"{error}{where}") from None
         found.values.update(loaded.values)
         found.notes.extend(loaded.notes)
     return found

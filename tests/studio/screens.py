@@ -50,7 +50,7 @@ return {"brief": brief, "tickets": rows}
 AGENTS = """from metaflow import Agent
 explainer = Agent("explainer", description="Explains a topic in plain words.")
 """
-TICKETS = ["Charged twice", "Checkout is down", "Cannot log in", "Dark mode, please"]
+TICKETS = ["Charged twice", "Checkout is down", "Cannot log in", "A dark theme"]
 PROSE = (
     "Two things cannot wait. Checkout has been failing since this morning, and nine customers were charged twice "
     "while they retried. Refund those today, then look at the password reset emails."

@@ -74,7 +74,7 @@ def test_inputs_never_name_a_file_of_the_server(studio):
     files = [upload("up", "../../private.txt", "mine"), upload("glob", "*.txt#sheet=1", "also mine")]
     got = studio.run(workflow="echo", inputs={"text": "@private.txt"}, files=files)["result"]["inputs"]
     assert got == {"text": "@private.txt", "up": "mine", "glob": "also mine"}
-    for name in ("x=@private.txt#", '{"a": 1}', "x\n"):
+    for name in ("x=@private.txt#", '{"a": 1}', "x\n", "x#/../private.txt"):
         assert "files.0.input" in studio.refusal("runs", workflow="echo", files=[upload(name, "a.txt", "")])
 
 
@@ -84,6 +84,10 @@ def test_files_are_read_as_the_command_line_reads_them(studio):
         "rows": [{"a": "1", "b": "2"}],
         "docs": [{"path": "a.md", "text": "A"}, {"path": "报告.md", "text": "B"}],
     }
+    ragged = "a,b\n1,2\n1,2,3\n"
+    assert "after the input's name" in studio.refusal("runs", workflow="echo", files=[upload("x", "t.csv", ragged)])
+    skipped = studio.run(workflow="echo", files=[upload("x#ragged=skip", "t.csv", ragged)])
+    assert skipped["result"]["inputs"] == {"x": [{"a": "1", "b": "2"}]}
     assert "bad.json" in studio.refusal("runs", workflow="echo", files=[upload("x", "bad.json", "{")])
     assert "Two files" in studio.refusal("runs", workflow="echo", files=[upload("x", "a.md", "")] * 2)
     assert "both" in studio.refusal("runs", workflow="echo", inputs={"x": 1}, files=[upload("x", "a.md", "A")])

@@ -70,7 +70,8 @@ def _case(record: Any, number: int, column: str, where: str) -> Case:
         if not isinstance(inputs, dict):
             raise UsageError(f'{where}: `inputs` must name each input, as in {{"text": "..."}}, not {inputs!r:.60}.')
     else:
-        inputs = {key: value for key, value in record.items() if key != keys.get(column) and key not in fields}
+        rest = [key for key in record if key != keys.get(column) and key not in fields]
+        inputs = {key.removeprefix("inputs."): record[key] for key in rest}
     if not isinstance(goal := record.get(keys.get("goal")) or None, str | None):
         raise UsageError(f"{where}: `goal` must be text, not {goal!r:.60}.")
     label = record.get(keys.get("id"), record.get(keys.get("name")) if "inputs" in keys else None)

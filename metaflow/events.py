@@ -4,7 +4,7 @@
 """
 
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 from metaflow.outcome import Json, Outcome, Request
 from metaflow.usage import Usage
@@ -209,3 +209,17 @@ Event = (
     | Asking
     | Finish
 )
+
+
+def from_json(data: Json) -> Event:
+    """Any stored event but `finish`, whose outcome is stored by itself."""
+    fields = {name: value for name, value in data.items() if name != "type"}
+    if "usage" in fields:
+        fields["usage"] = Usage(**fields["usage"])
+    if data["type"] == Asking.type:
+        fields["request"] = Request(**fields["request"])
+    event: Event = _BY_TYPE[data["type"]](**fields)
+    return event
+
+
+_BY_TYPE = {each.type: each for each in get_args(Event)}

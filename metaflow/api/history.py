@@ -20,6 +20,7 @@ _DAY = 24 * 3600
 
 def _summary(row: RunRow) -> Json:
     fields = asdict(row)
+    del fields["events"]
     return {"run": fields.pop("id"), **fields}
 
 

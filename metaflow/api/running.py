@@ -5,12 +5,15 @@ from contextlib import closing
 from dataclasses import fields
 from typing import Any, Unpack
 
+from metaflow.api.dispatch import Dispatch
 from metaflow.api.options import JobOptions, Options, StrPath, take_job
 from metaflow.engine.boxes import Boxes
 from metaflow.engine.spec import BENCHED, Audience, Mode, Spec
 from metaflow.engine.workflows import default_goal, find_script
+from metaflow.errors import UsageError
 from metaflow.outcome import Decision, Json, Outcome
 from metaflow.settings import Settings, load_settings
+from metaflow.settings.ceiling import check_grants
 from metaflow.settings.stored import from_stored
 from metaflow.store import Store
 
@@ -55,31 +58,44 @@ async def begin(
     mode: Mode, goal: str | None, script: Any, options: Json, documents: Json | None = None, conductor: Any = None
 ) -> Outcome:
     audience, start = _audience(options), options.pop("start", True)
+    dispatch = Dispatch.take(options)
     inputs, job = take_job(options)
     settings = load_settings(**options)
     if mode in ("exec", *BENCHED):
         job["script"], job["name"] = find_script(script, settings.folder)
         goal = default_goal(job["script"]) if goal is None else goal
+    if dispatch.temporal and mode in ("program", *BENCHED):
+        raise UsageError("Programs and evals run in their own process. Only goals and scripts go to workers.")
+    queue = await dispatch.connect()
     with closing(Boxes(settings)) as boxes, Store(settings.store) as store:
-        if start and mode != "program":
+        if start and mode != "program" and not queue:
             boxes.warm()
         from metaflow.engine.creation import create
 
-        id_ = create(store, Spec(mode, goal or "", **job), settings, inputs, documents)
+        id_ = create(store, Spec(mode, goal or "", **job), settings, inputs, documents, for_workers=queue is not None)
         del inputs  # the run reads its own copy from the store, and they may be large
         if not start:
             return store.outcome(id_)
+        if queue:
+            return await dispatch.send(store, id_, queue, audience, None, {})
         program = script if mode == "program" else None
         return await _drive(store, id_, settings, audience, boxes, program=program, conductor=conductor)
 
 
 async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options: dict[str, Any]) -> Outcome:
-    audience = _audience(options)
+    audience, ceiling, dispatch = _audience(options), options.pop("ceiling", None), Dispatch.take(options)
     with Store(load_settings(**{name: options.get(name) for name in _PLACES}).store) as store:
-        id_ = store.find(run).id
-        settings = from_stored(store.document(id_, "settings"), options)
+        row = store.find(run)
+        if queue := await dispatch.connect(row.queue):
+            changes = {k: v for k, v in options.items() if k not in _PLACES and v is not None and v != ()}
+            return await dispatch.send(store, row.id, queue, audience, decision, changes)
+        settings = from_stored(store.document(row.id, "settings"), options)
+        if ceiling is not None:
+            check_grants(settings, load_settings(**ceiling), "this process")
+        if row.queue:
+            store.set_queue(row.id, None)
         with closing(Boxes(settings)) as boxes:
-            return await _drive(store, id_, settings, audience, boxes, decision=decision)
+            return await _drive(store, row.id, settings, audience, boxes, decision=decision)
 
 
 async def _drive(store: Store, run: str, settings: Settings, audience: Audience, boxes: Boxes, **more: Any) -> Outcome:

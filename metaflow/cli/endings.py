@@ -49,6 +49,8 @@ def next_steps(outcome: Outcome, flags: str) -> list[str]:
         lines = [_commands(each, f"{run} --request {each.id}" if several else run) for each in shown]
         more = len(outcome.waiting) - len(shown)
         return lines + [f"… and {more:,} more: metaflow show {run}"] * bool(more)
+    if outcome.status in ("queued", "running"):
+        return [f"To follow it and get its result: metaflow resume {run}"]
     if outcome.status == "limited":
         return [f"It can be resumed with a higher limit: metaflow resume {run} {_limit(outcome.error or '')}"]
     if outcome.resumable:

@@ -66,6 +66,8 @@ class Follower:
                 put(text)
         elif self._json:
             put_json(outcome.to_json(), indent=None if self._events else 2)
+        elif self._options.get("detach"):
+            put(outcome.run)
         elif outcome.result is not None and not self._events and not destination:
             from metaflow.data import render
 
@@ -76,7 +78,7 @@ class Follower:
         return self._exit or endings.EXITS[outcome.status]
 
     def _destination(self, outcome: Outcome) -> str | None:
-        if outcome.result is None:
+        if outcome.result is None or self._options.get("detach"):
             return None
         with self.history() as history:
             return " and ".join(map(os.path.relpath, history.destinations(outcome.run))) or None

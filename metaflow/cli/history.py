@@ -166,6 +166,19 @@ def _step_row(step: Json) -> list[str]:
     return [step["step"], name, step["status"], took, spent, one_line(step["error"] or "", 100)]
 
 
+@click.command(short_help="Stop a run, wherever it is running.")
+@click.argument("run")
+@options.places
+def cancel(run: str, **places: Any) -> None:
+    """Stop RUN in whichever process or worker has it. `resume` goes on with it later."""
+    with metaflow.History(**places) as history:
+        outcome = history.outcome(run)
+        if outcome.status not in ("queued", "running"):
+            raise UsageError(f"Run {outcome.run} is not running: its status is {outcome.status}.")
+        history.stop(outcome.run)
+    say(f"Asked run {outcome.run} to stop. `metaflow resume {outcome.run}` goes on with it.")
+
+
 @click.command(short_help="Keep a run's script under a name.")
 @click.argument("run")
 @click.argument("name")

@@ -93,6 +93,12 @@ display = group(
     flag("--events", help="Print each event as a line of JSON."),
     flag("--trace", help="Show the nested calls, with what each agent saw and said."),
 )
+task_queue = _value("--task-queue", metavar="NAME", help="Default: TEMPORAL_TASK_QUEUE, or metaflow.")
+workers = group(
+    _value("--temporal", metavar="HOST:PORT", help="Submit the run to workers, and follow it."),
+    task_queue,
+    flag("--detach", help="Print the run's id once it is submitted, and leave."),
+)
 settings = group(healing, limits, grants, memory, places)
 
 
@@ -105,6 +111,8 @@ def for_library(given: dict[str, Any]) -> dict[str, Any]:
         if "fallback" in options:
             raise metaflow.UsageError("--fallback and --no-fallback contradict each other. Leave one out.")
         options["fallback"] = False
+    if options.pop("here", False):
+        options["temporal"] = False
     if "inputs" in options:
         options["inputs"] = metaflow.load_inputs(options["inputs"], ".", sys.stdin.buffer if sys.stdin else None)
     if "schema" in options:

@@ -25,19 +25,22 @@ class Progress:
         self._began = self._spoke = time.time()
         self._display: Any = None
         self._held: list[str] | None = None
-        self._notice = self._text = self._writer = ""
+        self._notice = self._failure = self._text = self._writer = ""
 
     @property
     def elapsed(self) -> float:
         return time.time() - self._began
 
     def hear(self, event: events.Event) -> None:
+        if self._failure:  # if it is the end of the run, the ending says it
+            if not isinstance(event, events.Finish):
+                self.write(self._failure)
+            self._failure = ""
         match event:
             case events.StepStart():
                 self._tally.start(event)
-            case events.ModelCall():
-                self._usage += event.usage
             case events.StepFinish():
+                self._usage += event.usage
                 self._settle(self._tally.finish(event))
                 self._retract(event.step)
             case events.TextDelta():
@@ -52,16 +55,16 @@ class Progress:
 
     def _announce(self, event: events.Event) -> None:
         match event:
-            case events.Notice(progress=None) | events.Print():
+            case events.Notice() | events.Print() if getattr(event, "progress", None) is None:
                 self._notice = ""
                 self.write(event.text.removesuffix("\n"))
-            case events.Notice(text, float(part) | int(part)):
+            case events.Notice(text, part) if part is not None:
                 self._notice = f"{text} {part:.0%}" if part < 1 else ""
             case events.Phase(title):
                 self.write(f"── {one_line(title)}")
             case events.Script(state="failed"):
                 self._settle(self._tally.abandon())
-                self.write(f"Script {event.number} failed: {event.error}")
+                self._failure = f"Script {event.number} failed: {event.error}"
             case events.Script(approval=dict(details)):
                 from metaflow.cli.screens import show_script
 

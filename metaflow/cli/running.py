@@ -8,8 +8,11 @@ import metaflow
 from metaflow.cli import options
 from metaflow.cli.terminal import put, say
 
-_job = options.group(options.models, options.inputs, options.outputs, options.reuse, options.display, options.settings)
-_going_on = options.group(options.models, options.display, options.settings)
+_job = options.group(
+    options.models, options.inputs, options.outputs, options.reuse, options.display, options.settings, options.workers
+)
+_here = options.flag("--here", help="Go on in this process, though the run was submitted to workers.")
+_going_on = options.group(options.models, options.display, options.settings, options.workers, _here)
 _request = click.option("--request", metavar="ID", help="Which request, where several wait.")
 
 

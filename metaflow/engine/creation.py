@@ -14,15 +14,20 @@ from metaflow.engine.spec import BENCHED, Spec
 from metaflow.errors import UsageError
 from metaflow.outcome import Json
 from metaflow.settings import Settings
-from metaflow.settings.stored import to_stored
+from metaflow.settings.stored import named_models, to_stored
 from metaflow.store import Store
 from metaflow.tools.toolbox import built_in_tools
 from metaflow_sandbox.jsonschema import compile_schema
 
 
-def create(store: Store, spec: Spec, settings: Settings, inputs: Json, more: Json | None = None) -> str:
-    """`more` are documents to keep with it, by kind."""
-    models = Roster(settings)
+def create(
+    store: Store, spec: Spec, settings: Settings, inputs: Json, more: Json | None = None, *, for_workers: bool = False
+) -> str:
+    """`more` are documents to keep with it, by kind.
+
+    Workers have keys of their own, so for them the models are only named, and saved workflows go along.
+    """
+    models = Roster(replace(settings, mock=True) if for_workers else settings)
     check_job(spec)
     check_prices(spec, settings, models)
     if spec.script is None and spec.mode != "program":
@@ -36,9 +41,11 @@ def create(store: Store, spec: Spec, settings: Settings, inputs: Json, more: Jso
     seed = store.document(reuse, "spec")["seed"] if reuse else 0 if settings.mock else int.from_bytes(os.urandom(6))
     spec = replace(spec, output=output, out_dir=out_dir, reuse=reuse, seed=seed, now=time.time())
     spec = replace(spec, fallback=_fallback(spec, settings, inputs, models))
-    documents = {"spec": asdict(spec), "inputs": inputs, "settings": to_stored(settings, models.resolved())}
+    stored = to_stored(settings, named_models(settings) if for_workers else models.resolved())
+    documents = {"spec": asdict(spec), "inputs": inputs, "settings": stored, **(more or {})}
+    saved = workflows.saved_sources(settings.folder) if for_workers else None
     title = spec.name or spec.goal or ("a Python program" if spec.mode == "program" else "a script")
-    return store.create(f"{spec.mode} {title}" if spec.mode in BENCHED else title, documents | (more or {}))
+    return store.create(f"{spec.mode} {title}" if spec.mode in BENCHED else title, documents, saved)
 
 
 def check_job(spec: Spec) -> None:

@@ -1,6 +1,6 @@
 """A run's life: write, rehearse, approve, execute, repair, fall back."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from metaflow import events
@@ -59,6 +59,8 @@ class Lifecycle:
             return
         run.boxes.warm()
         brief = briefing.brief_of(run.spec, run.settings, run.all_inputs, run.models, run.toolbox.tools)
+        came_along = {name: workflows.describe(source) for name, source in self._workflows.items()}
+        brief = replace(brief, workflows={**brief.workflows, **came_along})
         setbacks = [Setback(d.source, d.setback, d.detail or d.error or "") for d in self._drafts if d.setback]
         attempt = Attempt(run, f"a{len(self._drafts) + 1}", handlers_for(run, {}))
         try:

@@ -17,7 +17,7 @@ from metaflow.engine.spec import Spec
 from metaflow.errors import StoreError, UsageError
 from metaflow.outcome import FINAL, Decision, Json, Outcome, Request
 from metaflow.settings.stored import amended, to_stored
-from metaflow.store import Changes, Lease
+from metaflow.store import Changes, Lease, Store
 from metaflow.usage import Usage
 
 

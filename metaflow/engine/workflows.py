@@ -29,13 +29,20 @@ class Workflow:
 
     @property
     def description(self) -> str:
-        """The first paragraph of its docstring, or else the goal that it was saved with."""
-        source = self.source
-        try:
-            text = ast.get_docstring(ast.parse(source))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            text = None
-        return " ".join((text or default_goal(source)).partition("\n\n")[0].split())
+        return describe(self.source)
+
+
+def describe(source: str) -> str:
+    """The first paragraph of its docstring, or else the goal that it was saved with."""
+    try:
+        text = ast.get_docstring(ast.parse(source))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        text = None
+    return " ".join((text or default_goal(source)).partition("\n\n")[0].split())
+
+
+def saved_sources(folder: str) -> dict[str, str]:
+    return {name: each.source for name, each in workflows(folder).items() if each.origin != "built-in"}
 
 
 def workflows(folder: str) -> dict[str, Workflow]:

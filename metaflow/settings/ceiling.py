@@ -21,7 +21,7 @@ def check_grants(run: Settings, ceiling: Settings, who: str) -> None:
 
 
 def for_worker(stored: Mapping[str, Any], worker: Settings) -> Settings:
-    """The run's own choices, with the worker's folder, keys and endpoints, under any limits that the worker was given."""
+    """The run's own choices, with the worker's folder, keys and endpoints, under the limits that it was given."""
     values = stored_values(stored)
     named = [values[name] for name in _MODELS if name in values] + list(values["aliases"].values())
     own = {getattr(worker, name) for name in _MODELS} | set(worker.aliases.values())

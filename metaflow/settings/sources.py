@@ -69,12 +69,15 @@ def from_toml(path: Path, *, trusted: bool) -> Layer:
     import tomllib
 
     from metaflow.data import read_text
+    from metaflow.data.structured import syntax_advice, unfenced
 
+    text = unfenced(read_text(path))
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = " Write a Windows path in 'single quotes'." if "\\" in str(error) or "hex" in str(error) else ""
-        raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from None
+        escape = "\\" in str(error) or "hex" in str(error)
+        hint = "Write a Windows path in 'single quotes'" if escape else syntax_advice(text, "Correct it")
+        raise UsageError(f"{path} is not valid TOML: {error}. {hint}.") from None
     layer = Layer(str(path), trusted, providers=_providers(table.pop("providers", {}), path))
     for key, value in table.items():
         layer.put(key.replace("-", "_"), value, key)

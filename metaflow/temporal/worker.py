@@ -14,7 +14,7 @@ from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import FixedSizeSlotSupplier, PollerBehaviorSimpleMaximum, SlotSupplier, Worker, WorkerTuner
+from temporalio.worker import FixedSizeSlotSupplier, PollerBehaviorSimpleMaximum, Worker, WorkerTuner
 
 from metaflow.engine import shards
 from metaflow.engine.boxes import Boxes
@@ -63,7 +63,7 @@ class Crew:
             await asyncio.gather(*self._jobs, return_exceptions=True)
             await asyncio.wait([leaving], timeout=10)  # Temporal may be out of reach
 
-    def _worker(self, queue: str, activities: SlotSupplier) -> Worker:
+    def _worker(self, queue: str, activities: FixedSizeSlotSupplier | Appetite) -> Worker:
         few = FixedSizeSlotSupplier(8)
         return Worker(
             self._queue.client,

@@ -1,0 +1,49 @@
+"""Whether a run goes to workers, and sending it there. Temporal's client loads only if it does."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from metaflow.engine.spec import Audience
+from metaflow.errors import UsageError
+from metaflow.outcome import Decision, Json, Outcome
+from metaflow.store import Store
+
+if TYPE_CHECKING:
+    from metaflow.temporal.queue import Queue
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    temporal: str | Literal[False] | None
+    task_queue: str | None
+    detach: bool | None
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> Self:
+        return cls(options.pop("temporal", None), options.pop("task_queue", None), options.pop("detach", None))
+
+    async def connect(self, before: Json | None = None) -> "Queue | None":
+        """None if it runs in this process. `before` is where it was last submitted."""
+        known = before if before and self.temporal in (None, before["address"]) else {}
+        if not (address := self.temporal or known.get("address")):
+            if flag := "--detach" if self.detach else "--task-queue" if self.task_queue else None:
+                raise UsageError(f"{flag} is for a run on workers. Add --temporal HOST:PORT.")
+            return None
+        from metaflow.temporal.queue import Queue
+
+        return await Queue.connect(address, known.get("namespace"), self.task_queue or known.get("name"))
+
+    async def send(
+        self,
+        store: Store,
+        run: str,
+        queue: "Queue",
+        audience: Audience,
+        decision: tuple[str | None, Decision] | None,
+        changes: Json,
+    ) -> Outcome:
+        from metaflow.temporal.following import Submission
+
+        submission = Submission(store, run, queue, audience)
+        await submission.submit(decision, changes)
+        return store.outcome(run) if self.detach else await submission.follow()

@@ -68,7 +68,7 @@ class Extreme(Choices):
     def number(self, path, low, high, whole):
         return self.random.choice((-(10**6), 10**6))
 
-    def length(self, path):
+    def length(self, path, ids=0):
         return self.random.choice((0, 9))
 
     def null(self, path):

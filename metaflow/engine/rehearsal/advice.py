@@ -83,20 +83,23 @@ def _missing_key(key: str, node: ast.Subscript, flow: Flow, take: Take) -> str:
         return (
             f"there is no input called {key!r}. {choices(key, take.inputs, 'inputs')}" if not take.inside else problem
         )
-    sources = sorted(
-        flow.sources(node.value), key=lambda each: (getattr(each, "lineno", 0), getattr(each, "col_offset", 0))
-    )
     if text_of(node.slice) is None and isinstance(flow.script.definition(node.value), ast.Dict):
         return f"{problem}: add it, or write `{quoted(node.value)}.get({quoted(node.slice)}, default)`"
+    known = [each for each in record_keys(node.value, flow, take) if each != key]
+    return f"{problem}. {choices(key, known, 'keys')}" if known else f"{problem}: use a key that it has, or .get()"
+
+
+def record_keys(value: ast.expr, flow: Flow, take: Take) -> list[str]:
+    """The columns and fields of whatever `value` may have been made from."""
+    sources = sorted(flow.sources(value), key=lambda each: (getattr(each, "lineno", 0), getattr(each, "col_offset", 0)))
     named = {text_of(each) or getattr(each, "attr", None) for each in sources}
-    known = [column for name, value in take.inputs.items() if name in named for column in _columns(value)]
-    if flow.from_replies(node.value, control=False):
+    known = [column for name, given in take.inputs.items() if name in named for column in _columns(given)]
+    if flow.from_replies(value, control=False):
         known += take.cast.took.keys
     known += [str(text_of(k)) for each in sources if isinstance(each, ast.Dict) for k in each.keys if text_of(k)]
     if any(called(each) in ("sequence", "generate") for each in sources):
         known += filter(None, (text_of(argument(each, "output_key")) for each in flow.script.all(ast.Call)))
-    known = [each for each in dict.fromkeys(known) if each != key]
-    return f"{problem}. {choices(key, known, 'keys')}" if known else f"{problem}: use a key that it has, or .get()"
+    return list(dict.fromkeys(known))
 
 
 def _columns(value: Any) -> Iterator[str]:

@@ -9,7 +9,17 @@ from metaflow.errors import Finding
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
 _ONLY_A_VALUE = ast.Dict | ast.DictComp | ast.JoinedStr | ast.BinOp | ast.Name | ast.Compare
-_HOLDERS = ast.Dict | ast.FormattedValue | ast.BinOp | ast.Compare | ast.Subscript | ast.Attribute
+_PURE = frozenset(("join", "format", "strip", "lower", "split", "replace", "sub", "dumps", "sorted", "sum", "str"))
+_HOLDERS = (
+    ast.Dict
+    | ast.NamedExpr
+    | ast.comprehension
+    | ast.FormattedValue
+    | ast.BinOp
+    | ast.Compare
+    | ast.Subscript
+    | ast.Attribute
+)
 
 
 def lost_results(script: Script) -> Iterator[Finding]:
@@ -42,7 +52,7 @@ def _drops(script: Script, last: ast.stmt, function: _Def) -> bool:
         return called(value.value) in ("agent", "workflow", "sequence", "generate") or (
             isinstance(value.value, ast.Call) and script.is_named_agent(value.value.func)
         )
-    return value is not None and (called(value) in ("join", "format", "strip") or isinstance(value, ast.ListComp))
+    return called(value) in _PURE or isinstance(value, ast.ListComp | ast.Subscript | ast.Tuple)
 
 
 def _is_read(script: Script, function: _Def) -> bool:
@@ -68,4 +78,6 @@ def _is_used(script: Script, result: ast.expr) -> bool:
         sifted = any(each.arg == "return_exceptions" for each in ast.walk(result) if isinstance(each, ast.keyword))
         users = (script.parents[each] for each in reads if called(script.parents[each]) != "len")
         return any(not sifted or isinstance(each, ast.Dict | ast.Return) for each in users)
+    if isinstance(user, ast.Call | ast.keyword):
+        return True
     return isinstance(user, _HOLDERS) or (isinstance(user, ast.Return) and script.scope(user) is script.tree)

@@ -5,7 +5,7 @@ metaflow exec label_tickets.py -i tickets=@tickets.csv -o labelled.csv
 
 
 class Label(BaseModel):
-    category: Literal["billing", "outage", "account", "feature request", "other"]
+    category: Literal["billing", "outage", "account", "feature", "other"]
     urgency: Literal["low", "medium", "high"]
 
 

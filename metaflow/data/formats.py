@@ -1,6 +1,5 @@
 """One file's bytes as a value, by its extension or, with none to go by, its content."""
 
-import re
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -9,7 +8,7 @@ from metaflow.data.documents import DOCUMENTS, document_text
 from metaflow.data.encoding import is_binary
 from metaflow.data.options import Options
 from metaflow.data.reading import as_text
-from metaflow.data.structured import parse_json, parse_toml
+from metaflow.data.structured import parse_json, parse_toml, unfenced
 from metaflow.errors import UsageError
 
 _ALIASES = {"tab": "tsv", "xlsm": "xlsx", "ndjson": "jsonl", "yml": "yaml"}
@@ -63,7 +62,7 @@ def _packed_kind(data: bytes) -> str:
 
 def _parsed(text: str, name: str, kind: str, options: Options, notes: list[str]) -> Any:
     if kind in ("csv", "tsv", "json", "jsonl", "yaml", "toml"):
-        text = _unfenced(text)
+        text = unfenced(text)
     if kind in ("csv", "tsv"):
         from metaflow.data.delimited import parse_delimited
 
@@ -75,14 +74,6 @@ def _parsed(text: str, name: str, kind: str, options: Options, notes: list[str])
     if kind in ("json", "jsonl"):
         return parse_json(text, name, notes, lines=kind == "jsonl" or None)
     return parse_toml(text, name, notes) if kind == "toml" else text
-
-
-def _unfenced(text: str) -> str:
-    """Data copied from a chat comes in a Markdown fence. Its lines keep their numbers."""
-    opening = re.match(r"(\s*)```\w* *(?=\n)", text)
-    if opening and (bare := text.rstrip()).endswith("\n```"):
-        return opening[1] + bare[opening.end() : -3]
-    return text
 
 
 def _sniffed(text: str, name: str, options: Options, notes: list[str]) -> Any:

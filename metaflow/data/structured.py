@@ -25,7 +25,15 @@ class _Repeated(Exception):
 
 
 def read_json(path: StrPath) -> Any:
-    return parse_json(read_text(path), str(path), [])
+    return parse_json(unfenced(read_text(path)), str(path), [])
+
+
+def unfenced(text: str) -> str:
+    """Data copied from a chat comes in a Markdown fence. Its lines keep their numbers."""
+    opening = re.match(r"(\s*)```\w* *(?=\n)", text)
+    if opening and (bare := text.rstrip()).endswith("\n```"):
+        return opening[1] + bare[opening.end() : -3]
+    return text
 
 
 def parse_json(text: str, name: str, notes: list[str], *, lines: bool | None = False) -> Any:
@@ -103,13 +111,13 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def syntax_advice(text: str) -> str:
+def syntax_advice(text: str, otherwise: str = "Correct it, or add #format=text to the path") -> str:
     """Names the faults that an editor does not show."""
     for pattern, advice in ((r"(?m)(^|[:=]) *\xa0", "has a no-break space"), (r"(?m)^ *\t", "is indented with a tab")):
         if found := re.search(pattern, text):
             line = text.count("\n", 0, found.start()) + 1
             return f"Line {line} {advice}: try plain spaces"
-    return "Correct it, or add #format=text to the path"
+    return otherwise
 
 
 def too_deep(name: str) -> UsageError:

@@ -84,9 +84,8 @@ def test_any_plan_checks_clean_and_runs(inputs, result):
 
 def test_the_examples_are_valid_plans():
     words = table("architect/plan.toml")
-    briefs = {"steps": [Brief("Go.")], "items": [Brief("Go.", INPUTS["table"]), Brief("Go.", {"text": "a " * 10**5})]}
-    for family, brief in ((family, brief) for family in briefs for brief in briefs[family]):
-        schema = plan_schema(brief)
+    for family, inputs in (("steps", "nothing"), ("items", "table"), ("items", "long text")):
+        schema = plan_schema(Brief("Go.", INPUTS[inputs], writes="plan"))
         for example in words[family]["examples"]:
             plan = {name: example[name] for name in schema["properties"]}
             assert Schema(json.dumps(schema)).complaint(plan) is None

@@ -5,7 +5,6 @@ import pytest
 from tests.architect.helper import REFUSAL
 from tests.workflows.helper import opinion, run
 
-
 DRINKS = "milk, tea, gin, tea"
 
 

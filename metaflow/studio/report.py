@@ -42,6 +42,8 @@ def report(history: "metaflow.History", run: str) -> str:
     body = [*_head(facts), *_problems(facts)]
     if facts["result"] is not None:
         body.append(_card("Result", _value(facts["result"])))
+    if history.is_eval(facts["run"]):
+        body.append(_card("Cases", _value(_samples(history.eval(facts["run"])))))
     body += [_script(each) for each in listed(facts["scripts"])]
     if steps := history.steps(facts["run"]):
         body.append(_card(f"Steps ({len(steps):,})", *_steps(steps, calls)))
@@ -94,7 +96,20 @@ def _problems(facts: Json) -> Iterator[_Markup]:
         yield _tag("p.notice", f"{each['step']}: {each['error']} ", line, data_tone="warn")
 
 
-def _value(value: Any) -> _Markup:
+def _samples(found: Json) -> list[Json]:
+    expected = {each["id"]: each["expected"] for each in found["cases"]}
+    return [
+        {"variant": variant["name"], "case": each["case"], "expected": expected.get(each["case"])}
+        | {name: each[name] for name in ("output", "score", "error", "reason") if each[name] is not None}
+        for variant in found["variants"]
+        for each in variant["samples"]
+    ]
+
+
+def _value(value: Any, depth: int = 0) -> _Markup:
+    if isinstance(value, dict) and value and depth < 2:
+        fields = (_tag("div", _tag("dt", name), _tag("dd", _value(each, depth + 1))) for name, each in value.items())
+        return _tag("dl.record", *fields)
     if not (isinstance(value, list) and value and all(isinstance(row, dict) for row in value)):
         return _tag("div.prose" if isinstance(value, str) else "pre", render(value))
     columns = list(dict.fromkeys(name for row in value for name in row))

@@ -123,8 +123,8 @@ def tour(page, studio, model, shot):
         ("question", f"runs/{asks['run']}", "Your answer"),
         ("workflow", "workflows/vote", "The size of the panel"),
         ("missing", "runs/0000000", "Not found"),
-        ("evals", "compare/evals", "Compare"),
-        ("eval", f"runs/{studio.get('runs')[0]['run']}", "Timeline"),
+        ("evals", "compare/evals", "Better in B"),
+        ("eval", f"runs/{studio.get('runs')[0]['run']}", "Scores"),
         ("chat-empty", "chat", "Start a conversation"),
     ]:
         page.goto(f"{studio.url.partition('?')[0]}#/{place}")

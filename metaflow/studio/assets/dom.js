@@ -91,6 +91,7 @@ const ICONS = {
   workflow: "M2.5 2.5H7V7H2.5zM9 9h4.5v4.5H9zM4.75 7v4.25H9",
   parallel: "M4 3v10M8 3v10M12 3v10",
   pipeline: "M3 4l4 4-4 4M9 4l4 4-4 4",
+  case: "M3 2.5h10v11H3zM5.5 8l2 2 3-4",
   sequence: "M8 2.5v11M4.5 10L8 13.5l3.5-3.5",
 };
 

@@ -50,6 +50,7 @@ export class Feed {
       this.facts = await get(`runs/${state.run}`, signal);
       this.edition++;
     }
+    if (["eval", "improve"].includes(this.facts.mode) && (moved || events.length)) this.scores = await get(`evals/${state.run}`, signal);
     Object.assign(this, state);
     this.#mark = mark;
     this.version += events.length;
@@ -88,14 +89,14 @@ export class Feed {
 
   #start({ step: id, kind, name, line, item, parent, time }) {
     const above = this.byId.get(parent);
-    // An id starts with its attempt: a2 is the architect writing script 2, and s2 is that script running.
+    // An id starts with its attempt: a2 is the architect writing script 2, and s2 is that script running. Others are an eval's.
     const [, letter, script] = /^([a-z])(\d+)/.exec(id) ?? [];
     const step = {
       step: id, kind, name, line, item, above, started: time, finished: null, status: "running", retries: 0,
       usage: null, error: null, said: null, phase: this.#phase, children: [], depth: above ? above.depth + 1 : 0,
-      script: Number(script), architect: letter === "a",
-      // Its line is one of the workflow that was called, and not of this run's script.
-      nested: Boolean(above && (above.nested || above.kind === "workflow")),
+      script: ["a", "s"].includes(letter) ? Number(script) : null, architect: letter === "a",
+      // Its line is one of a workflow that was called, or of a scorer or candidate, and not of this run's script.
+      nested: Boolean(above && (above.nested || ["workflow", "case"].includes(above.kind))),
     };
     above?.children.push(step);
     this.steps.push(step);

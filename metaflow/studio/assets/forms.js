@@ -47,7 +47,8 @@ export function control(given, root, label) {
     if (!typed.trim()) return undefined;
     if (schema.type === "object" || (schema.type === "array" && /^\s*\[/.test(typed))) return json(typed, label);
     if (schema.type === "array") {
-      const lines = typed.split("\n").map((each) => each.trim()).filter(Boolean);
+      const commas = /comma/i.test(schema.description ?? "") && !typed.trim().includes("\n");
+      const lines = typed.split(commas ? /[,，]/ : "\n").map((each) => each.trim()).filter(Boolean);
       return [undefined, "string"].includes(plain(schema.items, root).type) ? lines : lines.map((each) => json(each, `Each line of ${label}`));
     }
     try {

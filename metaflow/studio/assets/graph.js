@@ -11,7 +11,7 @@ const URGENCY = ["waiting", "running", "failed", "stopped", "aborted", "cancelle
 
 /** `open` gets the steps of a node, or its line if it has not run. Gives null if there is nothing to draw. */
 export function graph(feed, script, open) {
-  const mine = feed.steps.filter((step) => step.script === (script?.number ?? 1) && !step.architect);
+  const mine = feed.steps.filter((step) => [null, script?.number ?? 1].includes(step.script) && !step.architect);
   const ahead = !mine.length || script?.state === "approved";
   const nodes = treeOf(mine, script?.report?.graph, ahead);
   const flow = (list) => h("div.flow", list.map(draw));
@@ -21,7 +21,7 @@ export function graph(feed, script, open) {
     if (node.kind === "sequence" && !node.line) return flow(node.children);
     if (!isGroup(node) && !node.children.length) return leaf(node);
     const inside = node.kind === "parallel" ? h("div.lanes", node.children.map(draw)) : flow(node.children);
-    const title = isGroup(node) ? h("div.caption", icon(node.kind), node.kind, node.line && !node.nested && h("small", `line ${node.line}`)) : leaf(node);
+    const title = isGroup(node) ? h("div.caption", icon(node.kind), node.steps[0]?.name ?? node.kind, node.line && !node.nested && h("small", `line ${node.line}`)) : leaf(node);
     return h("div.group", { "data-kind": node.kind }, title, inside);
   }
 
@@ -36,7 +36,7 @@ export function graph(feed, script, open) {
     const words = steps.findLast((step) => step.said)?.said;
     const notes = [
       node.model,
-      node.line && !node.nested && `line ${node.line}`,
+      !node.nested && node.line && `line ${node.line}`,
       steps.length === 1 && steps[0].finished && duration(steps[0].finished - steps[0].started),
       spent && counted(spent, "token"),
       steps.some(wasReused) && (steps.length > 1 ? `${number(steps.filter(wasReused).length)} reused` : "reused"),
@@ -48,7 +48,7 @@ export function graph(feed, script, open) {
       "button.node",
       { "data-status": status, "data-key": key, onclick: (event) => open(pointed(event, steps), node.line) },
       h("span.title", icon(node.kind), h("strong", node.label), total > 1 && h("span.tally", tally), steps.length > 0 && dot(status)),
-      h("small", notes.filter(Boolean).join(" · "), failed > 0 && total > 1 && h("span.bad", ` · ${number(failed)} failed`)),
+      h("small", notes.filter(Boolean).map((each) => each.replaceAll(" ", "\u00a0")).join(" · "), failed > 0 && total > 1 && h("span.bad", ` · ${number(failed)} failed`)),
       total > 1 && (total > MOST_CELLS ? meter(states, total) : cells(steps, states, total)),
       words && feed.active && h("span.words", h("span", (words.text ?? JSON.stringify(words.object)).slice(-240).replace(/^[\udc00-\udfff]/, ""))),
     );

@@ -91,7 +91,7 @@ function turns({ calls, events }) {
   // A replay may record a call again, and the last one is the one that counted.
   const [call, result] = ["tool-call", "tool-result"].map((type) => tools.findLast((event) => event.type === type));
   return [
-    models.map((each, at) => turn(each, models[at - 1], at + 1 < models.length ? complaints.at(-1) ?? "" : ended?.error, models.length > 1 && at + 1)),
+    models.map((each, at) => turn(each, models[at - 1], at + 1 < models.length || Boolean(ended?.error), models.length > 1 && at + 1)),
     complaints.length > 0 && h("section.turn", h("h3", "Why it was asked again"), h("ol", complaints.map((each) => h("li", each)))),
     call && message(`Arguments of ${call.name}`, call.arguments),
     result && (result.error ? notice("bad", result.error) : message("Result", result.result, ".reply")),
@@ -102,7 +102,7 @@ function turns({ calls, events }) {
   ];
 }
 
-/** `setback` is set when the step did not end with this reply, as when a class's own validator refused it. */
+/** `setback` says that the step did not end with this reply, as when a class's own validator refused it. */
 function turn({ request, answer, reused }, before, setback, place) {
   const same = before ? request.messages.findIndex((each, at) => text(each) !== text(before.request.messages[at])) : 0;
   const known = same < 0 ? request.messages.length : same;
@@ -115,7 +115,7 @@ function turn({ request, answer, reused }, before, setback, place) {
     h("h3", place ? `Call ${place}` : "Model call", h("code.chip", request.model), reused && pill("reused")),
     known > 0 && h("details", h("summary", `${counted(known, "earlier message")}, as above`), request.messages.slice(0, known).map(seen)),
     request.messages.slice(known).map(seen),
-    message(answer.tool_calls ? "Calls tools" : "Reply", answer.tool_calls ?? ("value" in answer ? text(answer.value) : answer.text), ".reply"),
+    message(answer.tool_calls ? "Calls tools" : "Reply", answer.tool_calls ?? answer.text, ".reply"),
     verdict(request, answer, setback),
     request.schema && h("details", h("summary", "Schema"), h("pre", text(typeof request.schema === "string" ? parse(request.schema) : request.schema))),
     request.tools && h("details", h("summary", `${counted(request.tools.length, "tool")} on offer`), h("pre", text(request.tools))),
@@ -125,6 +125,6 @@ function turn({ request, answer, reused }, before, setback, place) {
 function verdict(request, { problem, tool_calls }, setback) {
   if (problem) return h("p.verdict", { "data-tone": "bad" }, icon("close"), h("span", problem.kind === "schema" && "Failed the schema check: ", problem.message));
   if (tool_calls || !request.schema) return null;
-  if (setback != null) return h("p.verdict", { "data-tone": "warn" }, icon("alert"), h("span", "Fits the JSON Schema, but was not the step's last word"));
+  if (setback) return h("p.verdict", { "data-tone": "warn" }, icon("alert"), h("span", "Fits the JSON Schema, but the step did not end with it"));
   return h("p.verdict", { "data-tone": "good" }, icon("check"), h("span", "Passed the schema check"));
 }

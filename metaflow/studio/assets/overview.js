@@ -2,6 +2,7 @@
 
 import { download } from "./api.js";
 import { h, slot } from "./dom.js";
+import { scores } from "./evals.js";
 import { lineOf } from "./feed.js";
 import { capital, text } from "./format.js";
 import { graph } from "./graph.js";
@@ -16,7 +17,7 @@ export const lineIn = (error) => Number(/^line (\d+): /.exec(error ?? "")?.[1]) 
 
 export function overview(feed, open) {
   let [picked, plain, editing] = [null, false, null];
-  const [result, source, picture, notes] = [slot("div"), slot("div.source"), slot("div.canvas"), slot("div.stack")];
+  const [result, source, picture, notes] = [slot("div.stack"), slot("div.source"), slot("div.canvas"), slot("div.stack")];
   const element = h("div.stack", result, h("div.split", source, h("div.stack", card("Graph", null, picture), notes)));
   const approval = () => feed.requests.find((each) => each.kind === "script");
 
@@ -28,11 +29,12 @@ export function overview(feed, open) {
     if (editing !== request?.id) editing = null;
     const failures = feed.steps.filter((step) => step.status === "failed" && step.script === script?.number && !step.architect);
 
-    result.show([feed.status, feed.facts.result !== null], () => feed.facts.result !== null && resultCard(feed));
+    if (feed.scores) result.show([feed.edition, feed.scores.variants.map((each) => each.done)], () => scores(feed.scores, (id) => feed.byId.has(id) && open([feed.byId.get(id)])));
+    else result.show([feed.status, feed.facts.result !== null], () => feed.facts.result !== null && resultCard(feed));
     if (editing) source.show(editing, () => editor(script, request));
     else if (writer) source.show([writer.step, writer.said], () => writing(writer, scripts.length > 0));
     else source.show([feed.edition, script?.number, plain, failures.length], () => (script ? scriptCard(script, failures) : noScript(feed)));
-    const words = feed.active && [Object.values(feed.said).map((each) => JSON.stringify(each).length), feed.held.length];
+    const words = feed.active && [JSON.stringify(feed.said).length, feed.held.length];
     picture.show([feed.edition, feed.version, script?.number, words], () => graph(feed, script, (steps, line) => (steps.length ? open(steps) : showLine(script.number, line))) ?? noGraph(feed));
     notes.show([feed.edition, script?.number], () => [
       script?.report && estimate(script.report, (line) => h("button.link", { onclick: () => showLine(script.number, line) }, `Line ${line}`)),

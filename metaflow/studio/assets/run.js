@@ -71,10 +71,10 @@ export async function runPage(main, signal, id) {
   await feed.follow(signal, draw);
 }
 
-function headline({ run, status, title, held, facts }) {
+function headline({ run, status, title, held, facts, scores }) {
   const save = async (name) => toast(`Saved ${(await post(`runs/${run}/save`, { name })).path}`, "good");
   const form = { title: "Save as a workflow", label: "Name", hint: "Letters, digits, _ and -. It then runs with no architect.", confirm: "Save" };
-  const about = [h("code", run), moment(facts.created), facts.name, facts.repairs > 0 && counted(facts.repairs, "repair"), facts.mock && "invented answers"];
+  const about = [h("code", run), moment(facts.created), facts.goal && facts.name, facts.repairs > 0 && counted(facts.repairs, "repair"), facts.mock && "invented answers"];
   return [
     h(
       "div",
@@ -84,7 +84,7 @@ function headline({ run, status, title, held, facts }) {
     h(
       "div.actions",
       facts.scripts.at(-1)?.state === "done" && button(".ghost", "save", "Save", () => dialog(form, save)),
-      h("a.button.ghost", { href: `#/compare/runs/${run}` }, icon("compare"), "Compare"),
+      h("a.button.ghost", { href: scores ? `#/compare/evals/${run}.0` : `#/compare/runs/${run}` }, icon("compare"), "Compare"),
       button(".ghost", "download", "Report", () => download(`runs/${run}/report`, `run-${run}.html`)),
       status === "running" && button(".danger", "stop", "Stop", () => post(`runs/${run}/stop`)),
       (status === "queued" || (facts.resumable && status !== "waiting" && status !== "running" && facts.mode !== "program")) &&
@@ -97,7 +97,7 @@ function problemsOf(feed, showLine, showSteps) {
   const { run, status, error, failures, scripts } = feed.facts;
   const link = (number, line) => number && line && [" ", h("button.link", { onclick: () => showLine(number, line) }, `Go to line ${line}`)];
   const culprit = scripts.findLast((each) => each.error === error);
-  const failed = feed.steps.filter((step) => step.status === "failed" && step.script === (scripts.length || 1));
+  const failed = feed.steps.filter((step) => step.status === "failed" && [null, scripts.length || 1].includes(step.script));
   const lead = { fallback: "The scripts failed, so the fallback ran. ", failed: "The run failed. " }[status];
   const raise = ["Resume uses this studio's limits. To raise them: ", h("code", `metaflow resume ${run}`), " with a higher one."];
   return [

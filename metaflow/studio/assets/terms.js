@@ -28,7 +28,7 @@ export function estimate({ estimate: guess, findings }, lineLink) {
         ["Tokens out", about(guess.output_tokens)],
         ["Cost", `${guess.cost ? "≈ " : ""}${dollars(guess.cost)}`],
       ]),
-      shares.length > 1 && h("p.muted", shares.map(([name, share]) => `${name}: ${counted(share.calls, "call")}, cost ${dollars(share.cost)}`).join(" · ")),
+      shares.length > 1 && chips(shares.map(([name, share]) => `${name} ×${number(share.calls)}${share.cost ? ` ${dollars(share.cost)}` : ""}`)),
       guess && !guess.exact && h("p.muted", known ? "The number of calls depends on replies." : "Calls, tokens and cost are unknown.", ` At least ${counted(guess.least_calls, "call")}.`),
       findings.map(({ severity, line, message }) => notice(severity === "error" ? "bad" : "warn", line && [lineLink(line), " "], message)),
     ),

@@ -33,11 +33,14 @@ function node(steps) {
   const [first] = steps;
   const label = steps.every((step) => step.name === first.name) ? labelOf(first) : stem(steps) || `${labelOf(first)}, …`;
   const below = sites(steps.flatMap((step) => step.children)).map(node);
-  const lanes = () => grouped(below, (each) => each.steps[0].item).map((lane) => joined("sequence", lane));
+  const lanes = () => grouped(below, (each) => `${each.steps[0].above.step} ${each.steps[0].item}`).map((lane) => joined("sequence", lane));
   const children = first.kind === "parallel" ? lanes() : isGroup(first) ? below : inTurn(below);
-  // Alone in a fan-out, a step says how many are coming: "item 3 of 24".
-  const of = first.above?.kind === "pipeline" && Number(/ of (\d+)$/.exec(first.item)?.[1]);
-  return { kind: first.kind, label, line: first.line, nested: first.nested, steps, children, count: of || 0 };
+  // Where every item of a fan-out takes the same way, its steps say how many are coming: "item 3 of 24".
+  if (first.kind === "pipeline" || (first.kind === "parallel" && children.length === 1)) {
+    const items = steps.reduce((sum, step) => sum + Number(/ of (\d+)$/.exec(step.children[0]?.item)?.[1] ?? 0), 0);
+    for (const each of below) each.count = each.steps.length > 1 ? items : 0;
+  }
+  return { kind: first.kind, label, line: first.line, nested: first.nested, steps, children, count: 0 };
 }
 
 /** Steps that overlapped without `parallel`, as under asyncio.gather, are grouped as if they had it. */

@@ -145,6 +145,19 @@ class ToolResult(_Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Processed(_Event):
+    """One processor has been over one of an agent's inputs, or its output. It is not stored."""
+
+    type: ClassVar = "processed"
+    step: str
+    name: str
+    side: Literal["input", "output"]
+    outcome: Literal["passed", "changed", "blocked", "failed"]
+    seconds: float
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
 class StepFinish(_Event):
     """`usage` is that of the step's own model calls. An aborted step was ended by an error from within it."""
 
@@ -205,6 +218,7 @@ Event = (
     | ToolCall
     | ToolCallApproval
     | ToolResult
+    | Processed
     | StepFinish
     | Asking
     | Finish

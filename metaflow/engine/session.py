@@ -3,9 +3,10 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
-from metaflow import events
+from metaflow import events, tracing
 from metaflow.engine import endings
 from metaflow.engine.context import Run
 from metaflow.engine.drafts import Draft
@@ -18,6 +19,7 @@ from metaflow.errors import StoreError, UsageError
 from metaflow.outcome import FINAL, Decision, Json, Outcome, Request
 from metaflow.settings.stored import amended, to_stored
 from metaflow.store import Changes, Lease, Store
+from metaflow.tools.keys import Keys
 from metaflow.usage import Usage
 
 
@@ -50,7 +52,7 @@ class Session(Seat):
         if resumed and spec.mode == "program":
             raise UsageError(f"Run {self.run} was a Python program, and only scripts can be resumed. Run it again.")
         drafts = [Draft(**each) for _, each in sorted(self.store.documents(self.run, "script").items())]
-        recorder = Recorder(lease, self._listeners())
+        recorder = Recorder(lease, self._listeners(spec))
         outcome, error = None, None
         try:
             with recorder.stop:
@@ -95,8 +97,12 @@ class Session(Seat):
         # The destination is on the submitter's machine, and a worker has no grant to write there.
         return outcome if self.post else endings.delivered(outcome, run.spec)
 
-    def _listeners(self) -> Sequence[Callable[[events.Event], object]]:
-        return [self.audience.on_event] if self.audience.on_event else []
+    def _listeners(self, spec: Spec) -> Sequence[Callable[[events.Event], object]]:
+        heard = [self.audience.on_event] if self.audience.on_event else []
+        if not tracing.wanted(self.settings.env):
+            return heard
+        name = PurePath(spec.name or spec.mode).stem
+        return [*heard, tracing.listener(self.settings.env, name, Keys(self.settings).hide, heard)]
 
     def _finish(self, recorder: Recorder, outcome: Outcome) -> Outcome:
         outcome = replace(outcome, usage=recorder.usage)

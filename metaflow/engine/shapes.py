@@ -53,6 +53,15 @@ _NOTES = {
     "step-dismiss": _object({"step": _STEP}),
     "tool-call": _object({"step": _STEP, "name": _TEXT, "arguments": _DICT}),
     "tool-result": _object({"step": _STEP, "name": _TEXT, "result": {}}),
+    "processed": _object(
+        {
+            "step": _NUMBER,
+            "name": _TEXT,
+            "side": {"enum": ["input", "output"]},
+            "outcome": {"enum": ["passed", "changed", "blocked", "failed"]},
+            "seconds": _type("number", minimum=0, maximum=1e9),
+        }
+    ),
     "text": _object({"step": _STEP, "text": _TEXT}),
     "phase": _object({"title": _TEXT}),
     "print": _object({"text": _TEXT}),

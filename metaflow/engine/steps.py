@@ -54,7 +54,7 @@ class Steps:
         if note["type"] in STEP_BOUNDS:  # a killed process may have journaled the answer and not yet these
             keep = not self._stored or (note["type"], self.id(note["step"])) not in self._stored
         if (event := self._event(note, keep)) is not None:
-            self._recorder.emit(event, keep=keep and not isinstance(event, events.TextDelta))
+            self._recorder.emit(event, keep=keep and not isinstance(event, events.TextDelta | events.Processed))
 
     def _event(self, note: Json, keep: bool) -> events.Event | None:
         step = self.id(note.get("step"))
@@ -76,6 +76,8 @@ class Steps:
                 return events.ToolCall(step, note["name"], note["arguments"])
             case "tool-result":
                 return events.ToolResult(step, note["name"], note["result"])
+            case "processed":
+                return events.Processed(step, note["name"], note["side"], note["outcome"], note["seconds"], time.time())
             case "text":
                 return events.TextDelta(step, note["text"])
             case "phase":

@@ -114,7 +114,7 @@ def test_reuse_scores_the_same_answers_anew():
 
 def test_a_scorer_script_is_sandboxed_and_its_failures_are_loud():
     model = knows()
-    with pytest.raises(UsageError, match="The scorer cannot run.*os"):
+    with pytest.raises(UsageError, match=r"The scorer cannot run.*os"):
         evaluate(ASK, cases(1), model=model, scorer="import os\nreturn True\n")
     assert not model.requests
     scorer = (

@@ -65,7 +65,7 @@ def _scope(usage: Tokens, *, hushed: bool) -> Iterator[None]:
 
 
 async def _released(brief: Brief, result: Any) -> Any:
-    changed = await processed(result, brief.agent.output_processors)
+    changed = await processed(result, brief.agent.output_processors, "output")
     if changed is result or brief.shape is None:
         return changed
     try:

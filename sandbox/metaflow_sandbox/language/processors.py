@@ -1,12 +1,13 @@
 """Processors rewrite or block the text that goes into an agent or comes out of it."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from metaflow_sandbox.language.concurrency import resolve, takes_two
 from metaflow_sandbox.language.errors import Blocked
-from metaflow_sandbox.language.runtime import RUNTIME
+from metaflow_sandbox.language.runtime import PARENT, RUNTIME
 from metaflow_sandbox.language.text import clip, count_tokens, require_positive
 from metaflow_sandbox.language.values import to_json
 
@@ -23,6 +24,7 @@ def limit_length(max_tokens: int, *, block: bool = False) -> Processor:
             raise Blocked(f"the text has about {size} tokens, and the limit is {max_tokens}")
         return clip(text, max_tokens)
 
+    process.__name__ = "limit_length"
     return process
 
 
@@ -44,30 +46,49 @@ def redact(*patterns: str | re.Pattern[str], replacement: str = "[redacted]", bl
             at = max(at, end)
         return "".join([*parts, text[at:]])
 
+    process.__name__ = "redact"
     return process
 
 
-async def processed(value: Any, processors: Sequence[Processor]) -> Any:
+async def processed(value: Any, processors: Sequence[Processor], side: Literal["input", "output"] = "input") -> Any:
     """`value` itself if no processor changed it, and else its JSON form with each string processed."""
     if not processors:
         return value
-    data = to_json(value)
-    changed = await _walk(data, [(each, takes_two(each)) for each in processors])
-    return value if changed == data else changed
+    data = original = to_json(value)
+    for process in processors:
+        outcome, began = "", time.perf_counter()
+        about = {"type": "processed", "step": PARENT.get(), "name": _name_of(process), "side": side}
+        runtime = RUNTIME.get()
+        try:
+            before, data = data, await _walk(data, process, takes_two(process))
+            outcome = "passed" if data == before else "changed"
+        except Blocked:
+            outcome = "blocked"
+            raise
+        except Exception:
+            outcome = "failed"
+            raise
+        finally:
+            if outcome:  # one that was cancelled has nothing to tell, and its script may have ended
+                runtime.note(about | {"outcome": outcome, "seconds": time.perf_counter() - began})
+    return value if data == original else data
 
 
-async def _walk(data: Any, plan: list[tuple[Processor, bool]]) -> Any:
+def _name_of(process: Processor) -> str:
+    return str(getattr(process, "__name__", type(process).__name__))
+
+
+async def _walk(data: Any, process: Processor, takes_context: bool) -> Any:
     if isinstance(data, dict):
-        return {key: await _walk(each, plan) for key, each in data.items()}
+        return {key: await _walk(each, process, takes_context) for key, each in data.items()}
     if isinstance(data, list):
-        return [await _walk(each, plan) for each in data]
-    if isinstance(data, str):
-        for process, takes_context in plan:
-            text = await resolve(process(data, RUNTIME.get().request_context) if takes_context else process(data))
-            if not isinstance(text, str | None):
-                raise TypeError(
-                    f"a processor must return text, or None to keep it, not {type(text).__name__}: "
-                    'to block, raise Blocked("the reason")'
-                )
-            data = data if text is None else text
-    return data
+        return [await _walk(each, process, takes_context) for each in data]
+    if not isinstance(data, str):
+        return data
+    text = await resolve(process(data, RUNTIME.get().request_context) if takes_context else process(data))
+    if not isinstance(text, str | None):
+        raise TypeError(
+            f"a processor must return text, or None to keep it, not {type(text).__name__}: "
+            'to block, raise Blocked("the reason")'
+        )
+    return data if text is None else text

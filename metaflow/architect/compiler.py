@@ -26,6 +26,7 @@ class _Compiler:
     def __init__(self, plan: Json, brief: Brief, goal: str) -> None:
         self.plan, self.brief, self.goal = plan, brief, goal
         self.words = texts.table("architect/plan.toml")
+        self.briefly = f" {self.words['briefly']}"
         self.wants = "schema" if brief.schema is not None else brief.wants
         self.source = next((each for each in sources(brief) if plan.get("input", each.name) == each.name), None)
         self.shared = [name for name in brief.inputs if self.source is None or name != self.source.name]
@@ -123,12 +124,12 @@ class _Compiler:
     def _agent(self, task: str, *, context: list[str], schema: str | None, name: str, tools: Sequence[str]) -> str:
         self.constants["SYSTEM"] = f"{literal(self.words['worker'])} + GOAL"
         context = ["**shared"] * bool(self.shared) + context
-        arguments = [literal(task if schema else f"{task} {self.words['briefly']}")]
+        arguments = [literal(task) if schema else f"{literal(task)} + {self._constant('BRIEFLY', self.briefly)}"]
         arguments += [group("context={", context, "}")] if context else []
         arguments += [f"schema={schema}"] if schema else []
         return group("agent(", [*arguments, *_tools(tools), "system=SYSTEM", f"name={name}"], ")")
 
-    def _constant(self, name: str, value: Json | None) -> str | None:
+    def _constant(self, name: str, value: Json | str | None) -> str | None:
         if value is None:
             return None
         self.constants[name] = literal(value)

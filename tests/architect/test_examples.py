@@ -21,7 +21,8 @@ INPUTS = {
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
-async def test_an_example_checks_clean_and_runs(path):
+async def test_an_example_checks_clean_and_runs(path, monkeypatch):
+    monkeypatch.setenv("METAFLOW_CONFIG_DIR", "settings")  # no tool may read that folder
     Path("config").mkdir()
     Path("config/app.toml").write_text("colour = 'red'\n")
     job = {"inputs": INPUTS, "allow_read": ["."]}

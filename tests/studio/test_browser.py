@@ -141,7 +141,7 @@ return "written"
 """
     workflow("note", source)
     visit(page, open_studio("--allow-write", "."))
-    page.get_by_role("link", name="note").click()
+    page.get_by_role("link", name="note project").click()
     page.get_by_role("textbox", name="Names").fill("Ann\nBo")
     page.get_by_label("Tone").select_option("warm")
     page.get_by_label("Loud").select_option("Yes")

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests import real_server, servers
+
 
 @pytest.fixture
 def anyio_backend():
@@ -12,7 +14,9 @@ def anyio_backend():
 def isolated(tmp_path, monkeypatch):
     """No test sees the developer's keys, settings or store."""
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("METAFLOW_", "OPENAI_", "AZURE_", "OTEL_")):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(
+            ("METAFLOW_", "OPENAI_", "AZURE_", "OTEL_", "TEMPORAL_")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("METAFLOW_STORE", str(tmp_path / "store" / "runs.db"))
     monkeypatch.setenv("METAFLOW_CONFIG_DIR", str(tmp_path / "config"))
@@ -28,4 +32,11 @@ def server(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", running.url)
         monkeypatch.setenv("METAFLOW_MODEL", "openai/worker")
         monkeypatch.setenv("METAFLOW_ARCHITECT", "openai/architect")
+        yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    real_server.require(servers.postgres_missing())
+    with servers.Postgres() as running:
         yield running

@@ -14,7 +14,7 @@ from metaflow.engine.rehearsal.report import Estimate, Report
 from metaflow.engine.rehearsal.sampling import Sampler
 from metaflow.engine.rehearsal.slips import endless_loops
 from metaflow.engine.rehearsal.stage import Json, Stage
-from metaflow.engine.rehearsal.take import TOO_LONG, Take, Theatre, perform
+from metaflow.engine.rehearsal.take import TOO_LONG, Rooms, Take, Theatre, perform
 from metaflow.engine.rehearsal.trace import Trace, calls_in
 from metaflow.engine.rehearsal.verdicts import verdict
 from metaflow.engine.sandbox import Sandbox
@@ -30,6 +30,15 @@ _SMALL_TABLE = 2000
 
 
 async def direct(source: str, stage: Stage, box: Sandbox) -> Report:
+    async with AsyncExitStack() as stack:
+        rooms = Rooms(stage, box, stack)
+        if "workflow(" in source:
+            rooms.warm()
+        return await _rehearse(source, stage, rooms)
+
+
+async def _rehearse(source: str, stage: Stage, rooms: Rooms) -> Report:
+    box = await rooms.box(0)
     found = await inspect(source, stage, box, lenient=False)
     if None in found.scripts:
         endless = list(endless_loops(found.scripts[None]))
@@ -38,9 +47,8 @@ async def direct(source: str, stage: Stage, box: Sandbox) -> Report:
     report = found.report()
     if found.refused or not box.alive or found.scripts.keys() != {None, *found.workflows}:
         return replace(report, estimate=Estimate(None))
-    async with AsyncExitStack() as stack:
-        cues = {name: Cues(script) for name, script in found.scripts.items()}
-        return await _Director(Theatre(stage, cues, box, stack)).report(report)
+    cues = {name: Cues(script) for name, script in found.scripts.items()}
+    return await _Director(Theatre(stage, cues, rooms)).report(report)
 
 
 class _Director:
@@ -86,7 +94,12 @@ class _Director:
             spent = (len(self._takes) > 1 or not self._theatre.points.order) and (
                 work > _BUDGET or time.monotonic() > self._deadline
             )
-            if spent or not take.replies or not self._theatre.standing or (take.fault and take.fault.kind == TOO_LONG):
+            if (
+                spent
+                or not take.replies
+                or not self._theatre.rooms.standing
+                or (take.fault and take.fault.kind == TOO_LONG)
+            ):
                 return
 
     async def _fail_steps(self) -> None:
@@ -95,7 +108,7 @@ class _Director:
         if not cues.handlers or first.fault or first.effects > _BUDGET // _MOST_FAILURES:
             return
         for site in [site for site, tally in first.trace.items() if tally.calls][:_MOST_FAILURES]:
-            if not self._theatre.standing or time.monotonic() > self._deadline:
+            if not self._theatre.rooms.standing or time.monotonic() > self._deadline:
                 return
             take = await self._perform(Style(0, failing=site))
             slip = take.fault and take.fault.kind in ("AttributeError", "TypeError", "KeyError", "NotAwaited")
@@ -105,7 +118,7 @@ class _Director:
     async def _open(self, style: Style) -> Take:
         """The first pass also settles which inputs the others get."""
         take, sampler = await self._perform(style), self._sampler
-        if take.fault is None or not self._theatre.standing:
+        if take.fault is None or not self._theatre.rooms.standing:
             return take
         if not self._stage.inputs_known and (inputs := self._stand_ins(take)) is not None:
             self._sampler, self._theatre.guessed = Sampler(inputs), True

@@ -37,15 +37,12 @@ class _AnyTool:
     returns: Json | None = None
 
 
-class Theatre:
-    """What the passes of one rehearsal share. Each depth of workflow calls has a sandbox of its own."""
+class Rooms:
+    """A sandbox for each depth of workflow calls. All but the first close with `stack`."""
 
-    def __init__(self, stage: Stage, cues: dict[str | None, Cues], box: Sandbox, stack: AsyncExitStack) -> None:
-        self.stage, self.cues, self.points, self.now = stage, cues, Points(), time.time()
-        self.endless: set[OpenLoop] = set()
-        self.guessed = False
-        """The inputs are invented too."""
-        self._boxes, self._stack = [box], stack
+    def __init__(self, stage: Stage, box: Sandbox, stack: AsyncExitStack) -> None:
+        self._stage, self._boxes, self._stack = stage, [box], stack
+        self._spares: list[Sandbox] = []
 
     @property
     def standing(self) -> bool:
@@ -53,10 +50,25 @@ class Theatre:
 
     async def box(self, depth: int) -> Sandbox:
         if depth == len(self._boxes):
-            self._boxes.append(
-                await self._stack.enter_async_context(Sandbox(self.stage.cpu_limit, self.stage.memory_limit))
-            )
+            self.warm()
+            self._boxes.append(await self._spares.pop().__aenter__())
         return self._boxes[depth]
+
+    def warm(self) -> None:
+        """Start the next sandbox, so that it gets ready while the host does other things."""
+        if not self._spares:
+            self._spares.append(Sandbox(self._stage.cpu_limit, self._stage.memory_limit))
+            self._stack.callback(self._spares[0].close)
+
+
+class Theatre:
+    """What the passes of one rehearsal share."""
+
+    def __init__(self, stage: Stage, cues: dict[str | None, Cues], rooms: Rooms) -> None:
+        self.stage, self.cues, self.rooms, self.points, self.now = stage, cues, rooms, Points(), time.time()
+        self.endless: set[OpenLoop] = set()
+        self.guessed = False
+        """The inputs are invented too."""
 
 
 @dataclass
@@ -99,7 +111,7 @@ class _Scene:
         self._turns: Counter[OpenLoop] = Counter()
 
     async def play(self, goal: str, inputs: Json) -> Any:
-        stage, box = self._stage, await self._theatre.box(len(self._take.inside))
+        stage, box = self._stage, await self._theatre.rooms.box(len(self._take.inside))
         box.start(
             self._cues.script.source,
             goal=goal,

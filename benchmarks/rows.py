@@ -3,10 +3,11 @@
     python benchmarks/rows.py [SMALL LARGE]
 
 The bar: ten times the rows take at most 11 times as long, and metaflow's processes stay under 500 MiB together.
-Their peaks are added, which can only overstate the memory in use at any one moment.
+Their peaks are added, which can only overstate the memory in use at any one moment. Run it on idle cores.
 """
 
 import csv
+import os
 import re
 import subprocess
 import sys
@@ -41,12 +42,17 @@ def peaks_of(pid):
     return peaks
 
 
+def cpu_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(job, rows):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_table(folder / "in.csv", rows)
         options = ["--mock", "--max-calls", str(2 * rows), "--store", "runs.db", "-o", "out.csv"]
-        start, most = time.perf_counter(), 0
+        start, cpu_start, most = time.perf_counter(), cpu_seconds(), 0
         with (folder / "log").open("w") as log:
             command = [sys.executable, "-m", "metaflow", *job, *options]
             process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -59,18 +65,18 @@ def measure(job, rows):
         with (folder / "out.csv").open(newline="", encoding="utf-8-sig") as file:
             if [int(row["id"]) for row in csv.DictReader(file)] != list(range(rows)):
                 sys.exit("The rows did not all come back in order.")
-    return seconds, most / 1024
+    return seconds, cpu_seconds() - cpu_start, most / 1024
 
 
 def main(small=5000, large=50_000):
     met = True
     for name, job in JOBS.items():
         results = [measure(job, rows) for rows in (small, large)]
-        for rows, (seconds, mib) in zip((small, large), results, strict=True):
-            print(f"{name:10}{rows:8,} rows {seconds:7.1f} s {mib:6.0f} MiB")
+        for rows, (seconds, cpu, mib) in zip((small, large), results, strict=True):
+            print(f"{name:10}{rows:8,} rows {seconds:7.1f} s {cpu:7.1f} s of CPU {mib:6.0f} MiB")
         ratio, bar = results[1][0] / results[0][0], SLACK * large / small
         print(f"{name:10}{ratio:.1f} times as long, against a bar of {bar:.0f}\n", flush=True)
-        met &= ratio <= bar and results[1][1] < MOST_MIB
+        met &= ratio <= bar and results[1][2] < MOST_MIB
     return 0 if met else 1
 
 

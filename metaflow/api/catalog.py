@@ -6,6 +6,8 @@ from pathlib import Path
 from metaflow.api.options import StrPath
 from metaflow.engine import workflows as files
 from metaflow.engine.workflows import Workflow
+from metaflow.engine.workflows import default_goal as default_goal
+from metaflow.engine.workflows import reads_goal as reads_goal
 
 
 def workflows(folder: StrPath = ".") -> list[Workflow]:

@@ -30,6 +30,15 @@ def in_force(**options: Any) -> Json:
     }
 
 
+async def unaccepted_weakness(**options: Any) -> str | None:
+    """Why a script that nobody has read must not run here, or None if it may."""
+    settings = load_settings(**options)
+    if settings.allow_weak_sandbox:
+        return None
+    jail = await _isolation(settings)
+    return None if jail["strong"] else str(jail["detail"])
+
+
 async def diagnose(**options: Any) -> Json:
     settings = load_settings(**options)
     found: Json = {"version": version("metaflow-agents"), "python": platform.python_version(), "problems": []}

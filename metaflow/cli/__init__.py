@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from metaflow.cli import checking, doctor, evals, history, improve, running, studio, threads, worker
+from metaflow.cli import checking, doctor, evals, history, improve, mcp, running, studio, threads, worker
 from metaflow.cli.terminal import fail
 from metaflow.errors import MetaflowError
 
@@ -22,7 +22,7 @@ def cli() -> None:
     """
 
 
-for _module in (running, checking, history, evals, improve, threads, studio, doctor, worker):
+for _module in (running, checking, history, evals, improve, threads, studio, mcp, doctor, worker):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             cli.add_command(_command)

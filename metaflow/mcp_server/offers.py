@@ -1,0 +1,104 @@
+"""The tools on offer. A client's arguments become data, a goal or a script's text: never an option or a path."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import metaflow
+from metaflow.api.catalog import default_goal, reads_goal, standalone
+from metaflow.api.doctor import unaccepted_weakness
+from metaflow.errors import UsageError
+from metaflow.events import Event
+from metaflow.mcp_server import results
+from metaflow.mcp_server.results import Result
+from metaflow.outcome import Json
+
+Listener = Callable[[Event], object]
+
+_TEXT = {"type": "string", "pattern": r"\S"}
+_INPUTS = {"type": "object", "description": "The script's data, by name. Give the values themselves, not paths."}
+_GOAL = {"type": "string", "description": "What to do, in plain words."}
+_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Offer:
+    description: str
+    schema: Json
+    call: Callable[[Json, Listener], Awaitable[Result]]
+    read_only: bool = False
+
+
+class Offers:
+    def __init__(self, options: Json) -> None:
+        self._options = options
+        self._schemas: dict[str, Json] = {}
+        self._boxes = asyncio.Semaphore(_AT_ONCE)
+        # Runs take turns, or a client could multiply --concurrency and --rpm by calling in parallel.
+        self._turn = asyncio.Lock()
+
+    def names(self) -> dict[str, Callable[[], Awaitable[Offer]]]:
+        """Looked up each time, so a workflow that was saved a moment ago is there."""
+        found: dict[str, Callable[[], Awaitable[Offer]]] = {"plan": self._plan_offer, "check": self._check_offer}
+        for each in metaflow.workflows(self._options.get("folder") or "."):
+            # No workflow's name has a dot, so this one is free.
+            name = f"workflow.{each.name}" if each.name in ("plan", "check") else each.name
+            found[name] = partial(self._workflow_offer, each)
+        return found
+
+    async def _workflow_offer(self, workflow: Any) -> Offer:
+        source = workflow.source
+        if source not in self._schemas:
+            async with self._boxes:
+                self._schemas[source] = await metaflow.input_schema(source + "\n", **self._options)
+        schema = self._schemas[source] | {"type": "object"}
+        try:
+            takes_goal = reads_goal(source) and "goal" not in schema.get("properties", {})
+        except (SyntaxError, ValueError, RecursionError, MemoryError):  # its run will say what is wrong with it
+            takes_goal = False
+        if takes_goal:
+            goal = _GOAL | ({"default": default_goal(source)} if default_goal(source) else {})
+            schema |= {"properties": schema.get("properties", {}) | {"goal": goal}}
+        description = workflow.description or f"Run the saved workflow {workflow.name}."
+        return Offer(description, schema, partial(self._execute, workflow.path.absolute(), takes_goal))
+
+    async def _execute(self, path: Path, takes_goal: bool, arguments: Json, hear: Listener) -> Result:
+        inputs = dict(arguments)
+        goal = inputs.pop("goal", None) if takes_goal else None
+        async with self._turn:
+            outcome = await metaflow.execute(path, goal=goal, inputs=inputs, on_event=hear, **self._options)
+        return results.of_run(outcome)
+
+    async def _plan_offer(self) -> Offer:
+        about = "Write a workflow script for a goal and rehearse it. Gives the script, and does not run it."
+        return Offer(about, _arguments("goal", goal=_GOAL | _TEXT, inputs=_INPUTS), self._plan)
+
+    async def _plan(self, arguments: Json, hear: Listener) -> Result:
+        goal = arguments["goal"]
+        async with self._turn:
+            outcome = await metaflow.plan(goal, inputs=arguments.get("inputs"), on_event=hear, **self._options)
+        planned = outcome.status == "succeeded" and outcome.script
+        return results.of_run(outcome, standalone(outcome.script or "", goal) if planned else None)
+
+    async def _check_offer(self) -> Offer:
+        about = "Rehearse a workflow script against invented answers: its slips, calls and cost. No model is called."
+        script = _TEXT | {"description": "The script's source."}
+        return Offer(about, _arguments("script", script=script, goal=_GOAL, inputs=_INPUTS), self._check, True)
+
+    async def _check(self, arguments: Json, _: Listener) -> Result:
+        async with self._boxes:
+            if weakness := await unaccepted_weakness(**self._options):
+                raise UsageError(
+                    f"A check runs the script, and this machine has no OS jail ({weakness}). "
+                    "The server must be started with --allow-weak-sandbox for that."
+                )
+            source = arguments["script"] + "\n"  # with a line end it is source, whatever file it might name
+            given = {"goal": arguments.get("goal"), "inputs": arguments.get("inputs")}
+            return results.of_check(await metaflow.check(source, **given, **self._options))
+
+
+def _arguments(required: str, **properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": [required], "additionalProperties": False}

@@ -1,0 +1,120 @@
+"""The protocol's side: listing, calling, progress, cancellation and stdio."""
+
+import asyncio
+import json
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, Unpack, cast
+
+import anyio
+import mcp_types as types
+from mcp.server.lowlevel.server import Server
+from mcp.server.stdio import stdio_server
+
+import metaflow
+from metaflow import events
+from metaflow.api.doctor import in_force
+from metaflow.api.options import SettingOptions
+from metaflow.errors import MetaflowError, UsageError
+from metaflow.mcp_server.offers import Listener, Offer, Offers
+from metaflow.mcp_server.results import Result
+from metaflow.outcome import Json
+from metaflow_sandbox.jsonschema import compile_schema
+
+_PULSE = 2.0
+"""Seconds between progress notifications, which keep a client from giving up on a long run."""
+_log = logging.getLogger("metaflow")
+
+
+def make_server(**options: Unpack[SettingOptions]) -> Server[Any]:
+    """Every call runs under `options`, and no client can change them."""
+    offers = Offers(dict(options))
+
+    async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
+        tools = await asyncio.gather(*(_listed(name, make) for name, make in offers.names().items()))
+        return types.ListToolsResult(tools=list(filter(None, tools)))
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        result = await _followed(lambda hear: _call(offers, params.name, params.arguments or {}, hear), context.session)
+        result = result.sendable()
+        text = types.TextContent(type="text", text=result.text)
+        return types.CallToolResult(content=[text], structured_content=result.data, is_error=result.is_error)
+
+    return Server("metaflow", version=version("metaflow-agents"), on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+async def _listed(name: str, make: Callable[[], Awaitable[Offer]]) -> types.Tool | None:
+    try:
+        offer = await make()
+    except MetaflowError as error:  # one unreadable file must not hide the others
+        _log.warning("The workflow %s is not offered: %s", name, error)
+        return None
+    said = Result(offer.description, offer.schema).sendable()
+    hints = types.ToolAnnotations(read_only_hint=offer.read_only)
+    return types.Tool(name=name, description=said.text, input_schema=said.data or {}, annotations=hints)
+
+
+async def _call(offers: Offers, name: str, arguments: Json, hear: Listener) -> Result:
+    try:
+        if name not in (names := offers.names()):
+            raise UsageError(f"There is no tool {name!r:.80}. The tools: {', '.join(names)}.")
+        offer = await names[name]()
+        try:
+            complaint = compile_schema(json.dumps(offer.schema)).complaint(arguments)
+        except ValueError:  # the script checks its own inputs too, and may know a rule that JSON Schema cannot hold
+            complaint = None
+        if complaint:
+            raise UsageError(f"The arguments do not fit the tool's schema: {complaint}")
+        return await offer.call(arguments, hear)
+    except MetaflowError as error:
+        return Result(str(error))
+
+
+async def _followed(start: Callable[[Listener], Awaitable[Result]], session: Any) -> Result:
+    """In a task of its own, so that a cancelled run gets to record where it stopped."""
+    steps = pulses = 0
+
+    def hear(event: events.Event) -> None:
+        nonlocal steps
+        steps += isinstance(event, events.StepFinish)
+        if isinstance(event, events.Notice) and event.progress is None:
+            _log.warning("%s", event.text)
+
+    task = asyncio.ensure_future(start(hear))
+    try:
+        while not (await asyncio.wait([task], timeout=_PULSE))[0]:
+            await session.report_progress(pulses := pulses + 1, None, f"Steps finished: {steps}")
+        return task.result()
+    finally:
+        task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(task, return_exceptions=True)
+
+
+async def _stdin_lines() -> AsyncIterator[str]:
+    """Read by a daemon thread. With the SDK's own reader, a signal would wait for the client's next line."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+
+    def read() -> None:
+        with suppress(RuntimeError):  # the loop has ended
+            with suppress(OSError), os.fdopen(os.dup(0), encoding="utf-8", errors="replace") as stdin:
+                for line in stdin:
+                    loop.call_soon_threadsafe(lines.put_nowait, line)
+            loop.call_soon_threadsafe(lines.put_nowait, "")
+
+    threading.Thread(target=read, daemon=True, name="metaflow-stdin").start()
+    while line := await lines.get():
+        yield line
+
+
+async def serve(**options: Unpack[SettingOptions]) -> None:
+    """Serve over stdin and stdout until the client leaves. Bad settings or grants raise UsageError at once."""
+    if in_force(**options)["grants"]:
+        await metaflow.check("return 1\n", **options)
+    server = make_server(**options)
+    async with stdio_server(cast(Any, _stdin_lines())) as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())

@@ -1,0 +1,169 @@
+import asyncio
+import json
+import os
+import signal
+import subprocess
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import mcp
+import pytest
+
+import metaflow
+from metaflow.api import doctor
+from metaflow.mcp_server import make_server
+from metaflow.testing import ScriptedModel
+from tests.engine.helpers import architect, echo
+from tests.harness import COMMAND, cli, finish, start
+from tests.models.server import Stall
+
+pytestmark = pytest.mark.anyio
+
+GREET = '''"""Greet somebody."""
+class Who(BaseModel):
+    name: str
+    times: int = 1
+
+who = read_inputs(Who)
+print("not for stdout")
+return await agent(f"{goal} {who.name * who.times}")
+'''
+
+
+@asynccontextmanager
+async def client(source=None, **options):
+    if source:
+        metaflow.save_workflow("job", source + "\n")
+    async with mcp.Client(make_server(**options)) as connected:
+        yield connected
+
+
+def statuses():
+    with metaflow.History() as history:
+        return [each["status"] for each in history.runs()]
+
+
+async def test_the_command_serves_workflows_with_their_schemas(server):
+    server.script = lambda body: body["messages"][-1]["content"]
+    metaflow.save_workflow("greet", GREET, goal="Hello")
+    metaflow.save_workflow("plan", "return 7\n")
+    metaflow.save_workflow("broken", "return (\n")
+    Path("metaflow-workflows/binary.py").write_bytes(b"\0\1\2\3\xff" * 9)
+    command = mcp.StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "mcp"], env=dict(os.environ))
+    async with mcp.Client(command) as connected:
+        tools = {each.name: each for each in (await connected.list_tools()).tools}
+        done = await connected.call_tool("greet", {"name": "Å", "times": 2})
+        other = await connected.call_tool("greet", {"name": "Bo", "goal": "Bye"})
+    assert {"plan", "check", "workflow.plan", "broken", "vote"} <= set(tools) and "binary" not in tools
+    schema = tools["greet"].input_schema
+    assert (schema["required"], list(schema["properties"])) == (["name"], ["name", "times", "goal"])
+    assert tools["greet"].description == "Greet somebody."
+    assert (done.is_error, done.content[0].text.strip()) == (False, "Hello ÅÅ")
+    assert (other.structured_content["result"], other.structured_content["usage"]["calls"]) == ("Bye Bo", 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "status", "words"),
+    [
+        ('raise ValueError("no luck")\nreturn 1', {}, "failed", "no luck"),
+        ('return [await agent("a"), await agent("b")]', {"max_calls": 1}, "limited", "metaflow resume"),
+        ('await parallel([agent("a", schema=int)], return_exceptions=True)\nreturn "half"', {}, "partial", "half"),
+        ('return await ask("Sure?")', {}, "waiting", "metaflow answer"),
+        (
+            'return await tool("write_file", {"path": "out/a", "text": "x"})',
+            {"allow_write": ["out"], "yes": True},
+            "waiting",
+            "metaflow approve",
+        ),
+    ],
+)
+async def test_only_a_whole_success_is_reported_as_one(source, options, status, words):
+    async with client(source, model=echo(), **options) as connected:
+        done = await connected.call_tool("job", {})
+    assert (done.is_error, done.structured_content["status"]) == (True, status)
+    assert words in done.content[0].text and not Path("out/a").exists()
+
+
+async def test_a_client_names_no_file_and_sets_no_option():
+    Path("private.py").write_text("the_servers_secret\n")
+    Path("job").write_text("return 'a file that shadows the workflow'\n")
+    wider = {"text": "@private.py", "allow_read": ["."], "output": "made.txt", "mock": True}
+    async with client("return inputs") as connected:
+        assert (await connected.call_tool("job", wider)).structured_content["result"] == wider
+        for name, arguments in [
+            ("private.py", {}),
+            ("../job", {}),
+            ("check", {"script": "private.py"}),
+            ("check", {"script": "return 1", "allow_read": ["."]}),
+            ("check", {"script": 'return await workflow("private.py")'}),
+            ("check", {"script": 'return await tool("read_file", {"path": "private.py"})'}),
+            ("plan", {"goal": "x", "inputs": "data=@private.py"}),
+        ]:
+            done = await connected.call_tool(name, arguments)
+            assert done.is_error and "the_servers_secret" not in done.model_dump_json(), (name, arguments)
+    assert not Path("made.txt").exists()
+
+
+async def test_plan_and_check_run_nothing_and_bad_arguments_start_no_run():
+    model, source = echo(), 'return await agent(inputs["text"])'
+    async with client(GREET, model=model, architect=architect(source), yes=True) as connected:
+        assert "name" in (await connected.call_tool("job", {"times": 2})).content[0].text and statuses() == []
+        planned = await connected.call_tool("plan", {"goal": "Reply", "inputs": {"text": "hi"}})
+        checked = await connected.call_tool("check", {"script": planned.content[0].text, "inputs": {"text": "hi"}})
+    assert (planned.is_error, planned.content[0].text.strip(), model.requests) == (False, source, [])
+    assert (checked.is_error, checked.structured_content["calls"]) == (False, 1)
+
+
+async def test_with_no_jail_a_clients_script_does_not_run(monkeypatch):
+    async def weak(_):
+        return {"strong": False, "detail": "no seccomp"}
+
+    monkeypatch.setattr(doctor, "_isolation", weak)
+    async with client() as connected:
+        assert "--allow-weak-sandbox" in (await connected.call_tool("check", {"script": "return 1"})).content[0].text
+
+
+async def test_parallel_calls_keep_to_the_concurrency_and_hear_of_progress(monkeypatch):
+    monkeypatch.setattr("metaflow.mcp_server.server._PULSE", 0.01)
+    seen, pulses = [], []
+
+    async def reply(_):
+        seen.append(statuses().count("running"))
+        return "ok"
+
+    async def pulse(progress, *_):
+        pulses.append(progress)
+
+    async with client('return await agent("a")', model=ScriptedModel(reply), concurrency=1) as connected:
+        await asyncio.gather(connected.call_tool("job", {}, progress_callback=pulse), connected.call_tool("job", {}))
+    assert seen == [1, 1] and pulses[:2] == [1, 2]
+
+
+@pytest.mark.parametrize("leaving", ["closes", "signals"])
+def test_stdout_is_only_the_protocol_and_the_server_ends_with_its_client(server, leaving):
+    server.script = Stall()
+    metaflow.save_workflow("greet", GREET)
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    process = start("mcp", stdin=subprocess.PIPE)
+
+    def send(**message):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+
+    try:
+        send(id=1, method="initialize", params=hello)
+        assert json.loads(process.stdout.readline())["result"]["serverInfo"]["name"] == "metaflow"
+        send(method="notifications/initialized")
+        send(id=2, method="tools/call", params={"name": "greet", "arguments": {"name": "Al"}})
+        server.wait_for(1)
+        if leaving == "signals":
+            process.send_signal(signal.SIGTERM)
+            process.wait(60)
+    finally:
+        done = finish(process)
+    assert (done.code, statuses()) == (143 if leaving == "signals" else 0, ["interrupted"])
+    assert all(json.loads(line)["jsonrpc"] == "2.0" for line in done.out.splitlines())
+
+
+def test_a_bad_grant_is_refused_at_the_start():
+    done = cli("mcp", "--allow-read", "missing", exits=2)
+    assert "missing" in done.err and not done.out

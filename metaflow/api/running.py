@@ -86,12 +86,13 @@ async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options
     audience, ceiling, dispatch = _audience(options), options.pop("ceiling", None), Dispatch.take(options)
     with Store(load_settings(**{name: options.get(name) for name in _PLACES}).store) as store:
         row = store.find(run)
+        if ceiling is not None:  # before any dispatch, since a worker may have wider grants than whoever asks
+            asked = from_stored(store.document(row.id, "settings"), options)
+            check_grants(asked, load_settings(**ceiling), "this process")
         if queue := await dispatch.connect(row.queue):
             changes = {k: v for k, v in options.items() if k not in _PLACES and v is not None and v != ()}
             return await dispatch.send(store, row.id, queue, audience, decision, changes)
         settings = from_stored(store.document(row.id, "settings"), options)
-        if ceiling is not None:
-            check_grants(settings, load_settings(**ceiling), "this process")
         if row.queue:
             store.set_queue(row.id, None)
         with closing(Boxes(settings)) as boxes:

@@ -10,6 +10,9 @@ from metaflow.outcome import Decision, Json, Outcome, Request
 
 Call = Callable[..., Coroutine[Any, Any, Outcome]]
 
+_PATIENCE = 10
+"""Seconds to wait for a run to start. One that went to workers may be queued for much longer."""
+
 
 class Driven:
     def __init__(self, *, resumable: bool) -> None:
@@ -66,9 +69,12 @@ class Runner:
     def find(self, run: str) -> Driven | None:
         return next((each for each in self._all if each.begun.done() and each.begun.result() == run), None)
 
-    async def launch(self, call: Call, *, resumable: bool = True) -> str:
-        """Gives the run's id once it is under way. What keeps it from starting is raised; the rest is in the store."""
-        driven = Driven(resumable=resumable)
+    async def launch(self, call: Call, run: str | None = None) -> str:
+        """Gives the run's id once it is under way. What keeps it from starting is raised; the rest is in the store.
+
+        A program has no `run` before it starts.
+        """
+        driven = Driven(resumable=run is not None)
         driven.task = asyncio.create_task(call(on_event=driven.hear, approve=driven.ask, stream="all"))
         self._all.add(driven)
 
@@ -78,7 +84,10 @@ class Runner:
                 task.exception()
 
         driven.task.add_done_callback(ended)
-        await asyncio.wait([driven.begun, driven.task], return_when=asyncio.FIRST_COMPLETED)
+        patience = _PATIENCE if run else None
+        first = await asyncio.wait([driven.begun, driven.task], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        if run and not first[0]:
+            driven.begun.set_result(run)
         return driven.begun.result() if driven.begun.done() else driven.task.result().run
 
     async def close(self) -> None:

@@ -55,7 +55,7 @@ class Studio:
             queued = await metaflow.run(job.goal, start=False, **options)
         else:
             queued = await metaflow.execute(self.script_of(job.workflow), goal=job.goal or None, start=False, **options)
-        return await self.runner.launch(partial(metaflow.resume, queued.run, **self._places))
+        return await self.runner.launch(partial(metaflow.resume, queued.run, **self._places), queued.run)
 
     async def _chat(self, name: str, message: str, options: Json) -> str:
         if name not in self.agents:
@@ -66,7 +66,7 @@ class Studio:
         async def program() -> Any:
             return await self.agents[name](message, options["inputs"].values or None, thread=CONVERSATION)
 
-        return await self.runner.launch(partial(metaflow.execute, program, goal=message, **options), resumable=False)
+        return await self.runner.launch(partial(metaflow.execute, program, goal=message, **options))
 
     def _memory(self, job: Start) -> Json:
         """Tools may trust the request context, so a page fills in only what the studio's own settings leave open."""
@@ -83,7 +83,7 @@ class Studio:
         """A run that has spent a budget gets the studio's. Any other keeps those that it was approved with."""
         spent = (await self.read(lambda history: history.summary(run)))["status"] == "limited"
         budgets = {name: self.settings["limits"][name] for name in _BUDGETS} if spent else {}
-        await self.runner.launch(partial(metaflow.resume, run, ceiling=self.options, **self._places, **budgets))
+        await self.runner.launch(partial(metaflow.resume, run, ceiling=self.options, **self._places, **budgets), run)
 
     async def decide(self, run: str, body: Decide) -> None:
         decision = Decision(body.action, body.value)
@@ -94,10 +94,9 @@ class Studio:
         if request.kind == "limit" and body.action == "approve":
             raise UsageError(f"A page cannot raise a limit. `metaflow approve {run}` does.")
         go_on = partial(metaflow.decide, run, decision, request=body.request, ceiling=self.options, **self._places)
-        await self.runner.launch(go_on)
+        await self.runner.launch(go_on, run)
 
     async def stop(self, run: str) -> None:
-        if driven := self.runner.find(run):
+        await self.read(lambda history: history.stop(run))
+        if driven := self.runner.find(run):  # it need not wait until it looks in the store
             driven.task.cancel()
-        else:
-            await self.read(lambda history: history.stop(run))

@@ -29,6 +29,7 @@ export function overview(feed, open) {
     if (editing !== request?.id) editing = null;
     const failures = feed.steps.filter((step) => step.status === "failed" && step.script === script?.number && !step.architect);
 
+    result.hidden = Boolean(request); // the script to approve goes first
     if (feed.scores) result.show([feed.edition, feed.scores.variants.map((each) => each.done)], () => scores(feed.scores, (id) => feed.byId.has(id) && open([feed.byId.get(id)])));
     else result.show([feed.status, feed.facts.result !== null], () => feed.facts.result !== null && resultCard(feed));
     if (editing) source.show(editing, () => editor(script, request));

@@ -43,7 +43,7 @@ const KINDS = {
   script: ({ details }, { run, choice, withWords, edit }) => ({
     symbol: "play",
     about: outlook(details),
-    body: details.reason && notice("warn", h("strong", details.origin === "revision" ? "You asked: " : "The last script failed: "), details.reason),
+    body: details.reason && notice("warn", h("strong", details.origin === "revision" ? "Why it was rewritten: " : "The last script failed: "), details.reason),
     actions: edit
       ? [
           choice(".ghost", null, "Reject", "reject"),

@@ -13,25 +13,25 @@ function grouped(items, key) {
 const wrapped = (kind, children, label = kind) => ({ kind, label, line: null, steps: [], children });
 const joined = (kind, nodes) => (nodes.length === 1 ? nodes[0] : wrapped(kind, nodes));
 
+/** What "ticket 1", "ticket 2" and so on have in common. */
+const stem = (step) => labelOf(step).replace(/[\s#_-]*\d.*$/s, "");
+
 /** Steps from one line are one node, unless they are a few with names of their own. */
 function sites(steps) {
+  const split = (same, key, most) => {
+    const groups = grouped(same, key);
+    return groups.length > most ? [same] : groups;
+  };
   return grouped(steps, (step) => `${step.kind}:${step.line}`)
-    .flatMap((same) => {
-      const named = grouped(same, labelOf);
-      return named.length > MOST_NAMES || (named.length > 3 && stem(same)) ? [same] : named;
-    })
+    .flatMap((same) => split(same, stem, MOST_NAMES))
+    .flatMap((same) => split(same, labelOf, 2))
     .sort((a, b) => a[0].started - b[0].started);
-}
-
-/** What "ticket 1", "ticket 2" and so on have in common. */
-function stem(steps) {
-  const stems = new Set(steps.map((step) => labelOf(step).replace(/[\s#_-]*\d.*$/, "")));
-  return stems.size === 1 ? [...stems][0] : "";
 }
 
 function node(steps) {
   const [first] = steps;
-  const label = steps.every((step) => step.name === first.name) ? labelOf(first) : stem(steps) || `${labelOf(first)}, …`;
+  const shared = (key) => steps.every((step) => key(step) === key(first)) && key(first);
+  const label = shared(labelOf) || shared(stem) || `${labelOf(first)}, …`;
   const below = sites(steps.flatMap((step) => step.children)).map(node);
   const lanes = () => grouped(below, (each) => `${each.steps[0].above.step} ${each.steps[0].item}`).map((lane) => joined("sequence", lane));
   const children = first.kind === "parallel" ? lanes() : isGroup(first) ? below : inTurn(below);

@@ -1,0 +1,156 @@
+"""One suite for both databases."""
+
+import json
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+import metaflow
+from metaflow import Decision, StoreError, UsageError
+from metaflow.store import Changes, Lease, Store, Taken, database, paces
+from metaflow.store.migrations import MIGRATIONS
+from metaflow.usage import Usage
+from tests.engine.helpers import decide, echo, execute
+
+FORMATS = Path(__file__).parent / "formats"
+AWKWARD = "NUL \0, half a pair \ud800, 中文, '%s ? \\"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, monkeypatch):
+    if request.param == "postgres":
+        monkeypatch.setenv("METAFLOW_STORE", request.getfixturevalue("postgres").new_database())
+    return os.environ["METAFLOW_STORE"]
+
+
+@pytest.fixture
+def store(location):
+    with Store(location) as opened:
+        yield opened
+
+
+def reopen(location):
+    """As a new process would: PostgreSQL stores are otherwise shared within one."""
+    from metaflow.store import opening
+
+    opening._servers.pop(location, None)
+    return Store(location)
+
+
+def entry(scope="s1"):
+    return (scope, "s1.1", "model", "key", 0, "sample", "{}", "[]")
+
+
+def test_any_text_comes_back_as_it_went_in(store):
+    run = store.create(AWKWARD, {"inputs": {AWKWARD: [AWKWARD]}})
+    assert (store.find(run[:6]).title, store.document(run, "inputs")) == (AWKWARD, {AWKWARD: [AWKWARD]})
+    with pytest.raises(UsageError, match="no run"):
+        store.find("' OR 1=1 --")
+
+
+def test_a_run_with_memory_and_a_question_from_start_to_end(location):
+    model = echo()
+    waiting = execute('return [await agent("a", thread="t"), await ask("?", schema=int)]', model=model)
+    assert decide(waiting, Decision("answer", 3), model=model).result == ["re: a", 3]
+    with metaflow.History() as history:
+        assert [each["status"] for each in history.steps("last")] == ["succeeded"] * 2
+        assert [each["content"] for each in history.messages("t")] == ["a", "re: a"]
+        assert history.prune(0) == [waiting.run]
+        assert (history.runs(), len(history.threads())) == ([], 1)
+
+
+def test_one_holder_at_a_time_and_a_replaced_one_writes_nothing(store):
+    run = store.create("a run", {})
+    with Lease(store.database, run) as first:
+        first.commit(Changes(), held=Usage(calls=2), status="running")
+        with pytest.raises(Taken, match=f"process {os.getpid()}"):
+            Lease(store.database, run)
+        with pytest.raises(UsageError, match="Stop it first"):
+            store.delete([run])
+        first._released.set()  # as if frozen: no more renewals
+        store.database.write(lambda cursor: cursor.execute("UPDATE leases SET until = 0"))
+        assert store.find(run).status == "interrupted"
+        with Lease(store.database, run) as second:
+            assert second.totals.spent.calls == 2
+            with pytest.raises(StoreError, match="took over"):
+                first.commit(Changes(Usage(calls=9), [entry()]), held=Usage(), status="succeeded")
+    assert (list(store.journal(run)), store.find(run).usage.calls) == ([], 2)
+
+
+def test_shards_share_one_order_and_one_total(store):
+    run = store.create("a run", {})
+
+    def write(scope):
+        with Lease(store.database, run, scope) as lease:
+            for _ in range(25):
+                lease.commit(Changes(Usage(calls=1), [entry(scope)], [{"type": "x"}]), held=Usage(), status=None)
+
+    threads = [threading.Thread(target=write, args=(f"s1/{n}",)) for n in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [each.seq for each in store.journal(run)] == list(range(1, 101))
+    assert (store.find(run).usage.calls, store.events(run, 98)) == (100, ([{"type": "x"}] * 2, 100))
+    assert {each.scope for each in store.journal(run, shard="s1/2")} == {"s1/2"}
+
+
+def test_a_failed_commit_leaves_nothing(store):
+    run = store.create("a run", {})
+    with Lease(store.database, run) as lease, pytest.raises(TypeError):
+        lease.commit(
+            Changes(Usage(calls=1), [entry()], documents=[("x", "", object())]), held=Usage(), status="running"
+        )
+    assert (list(store.journal(run)), store.find(run).usage.calls, store.find(run).status) == ([], 0, "queued")
+
+
+def test_bookings_follow_one_another(store):
+    waits = [paces.book(store.database, "rate", 1000) for _ in range(3)]
+    assert [round(each, -3) for each in waits] == [0, 1000, 2000]
+
+
+def test_a_later_migration_is_applied_once_and_an_older_release_then_refuses(store, location, monkeypatch):
+    run = store.create("kept", {})
+    later = [*MIGRATIONS, ["ALTER TABLE runs ADD COLUMN added TEXT"]]
+    with monkeypatch.context() as patch:
+        for module in ("database", "sqlite", *["postgres"] * ("://" in location)):
+            patch.setattr(f"metaflow.store.{module}.MIGRATIONS", later)
+        for _ in range(2):
+            with reopen(location) as newer:
+                assert newer.database.read("SELECT id, added FROM runs") == [(run, None)]
+    assert database.MIGRATIONS is MIGRATIONS
+    with pytest.raises(StoreError, match="from a newer metaflow"):
+        reopen(location)
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+def test_a_store_of_each_format_opens_whole_and_resumes(version, location, tmp_path):
+    import sqlite3
+
+    copy = tmp_path / "copy.db"
+    copy.write_bytes((FORMATS / f"{version}.db").read_bytes())
+    if "://" in location:
+        import psycopg
+
+        with psycopg.connect(location) as server, sqlite3.connect(copy) as old:
+            server.execute("CREATE SCHEMA metaflow; SET search_path TO metaflow")
+            server.execute("CREATE TABLE metaflow_format (version INTEGER NOT NULL)")
+            for statement in (each for migration in MIGRATIONS[:version] for each in migration):
+                server.execute(statement)
+            for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                for row in old.execute(f"SELECT * FROM {table}"):
+                    server.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+    store = location if "://" in location else copy
+    expected = json.loads((FORMATS / f"{version}.json").read_text())
+    with metaflow.History(store) as history:
+        for run, facts in expected.items():
+            shown = history.show(run)
+            assert {name: shown[name] for name in facts} == facts
+            assert history.steps(run)
+        assert len(history.messages("chat")) == 2
+    waiting = next(run for run, facts in expected.items() if facts["status"] == "waiting")
+    model = echo()
+    done = metaflow.blocking(metaflow.decide(waiting, True, store=store, model=model))
+    assert (done.result, model.prompts) == ([["re: a", 7], True, "re: b"], ["b"])

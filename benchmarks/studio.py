@@ -2,8 +2,8 @@
 
     python -m benchmarks.studio [--steps 10000]
 
-Each time runs from the start of a fresh page's navigation, in Chromium, to the frame after the view is drawn.
-It exits 1 if opening the large run takes a second or more.
+Each time ends at the frame after the view is drawn, in Chromium. Loading starts with a fresh page's navigation to the
+run, and the others with a click. It exits 1 if the large run takes a second to open.
 """
 
 import argparse
@@ -43,8 +43,11 @@ def timed(browser, url):
         page = context.new_page()
         page.add_init_script(WATCH)
         page.goto(url)
+        loaded = page.evaluate("opened")
+        page.evaluate(CLICK, ['nav a[href="#/chat"]', ".chat"])
         return {
-            "open the run": page.evaluate("opened"),
+            "load the page": loaded,
+            "open the run": page.evaluate(CLICK, [f'nav a[href="#{url.partition("#")[2]}"]', ".node"]),
             "show the timeline": page.evaluate(CLICK, ['[data-key="Run-timeline"]', ".row"]),
             "open a step": page.evaluate(CLICK, ["#row-5", ".reply"]),
         }

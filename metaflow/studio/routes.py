@@ -125,10 +125,14 @@ async def feed(studio: Studio, request: Request) -> Json:
 @_route("GET", "/runs/{run}/steps/{step:path}")
 async def step(studio: Studio, request: Request) -> Json:
     run, id_ = await _run(studio, request), request.path_params["step"]
+    calls = await studio.read(lambda history: history.calls(run, id_))
+    if any(each["kind"] == "model" for each in calls):
+        return {"calls": calls, "tools": []}
+    # A script's own functions are not journaled, so for them all the events have to be read.
     found = await studio.read(lambda history: [each for each in history.events(run)[0] if each.get("step") == id_])
     if not found:
         raise HTTPException(404, f"Run {run} has no step {id_!r}.")
-    return {"events": found, "calls": await studio.read(lambda history: history.calls(run, id_))}
+    return {"calls": calls, "tools": [each for each in found if each["type"] in ("tool-call", "tool-result")]}
 
 
 @_route("GET", "/runs/{run}/report")

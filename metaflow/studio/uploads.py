@@ -21,7 +21,9 @@ def inputs_of(values: Json, files: Sequence[Upload]) -> Inputs:
     for label, uploads in by_input.items():
         name, mark, options = (part.strip() for part in label.partition("#"))
         if name in found.values:
-            raise UsageError(f"The input {name!r} is given twice, or has both a value and a file. Rename one, or leave one out.")
+            raise UsageError(
+                f"The input {name!r} is given twice, or has both a value and a file. Rename one, or leave one out."
+            )
         with tempfile.TemporaryDirectory(prefix="metaflow-studio-") as folder:
             written = [_write(each, Path(folder)) for each in uploads]
             try:

@@ -152,6 +152,9 @@ return "written"
     assert not Path("note.txt").exists()
     press(page, "Allow once")
     expect(status(page)).to_have_text("Succeeded")
+    for node, seen in (("write_file", "note.txt"), ("question", "How many?Answer7")):
+        page.locator(".node", has_text=node).click()
+        expect(page.locator(".turns")).to_contain_text(seen)
     assert Path("note.txt").read_text() == "names=['Ann', 'Bo'] times=2 tone='warm' loud=True 7"
 
 

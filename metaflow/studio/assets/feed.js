@@ -44,10 +44,11 @@ export class Feed {
 
   async update(signal) {
     const path = `runs/${encodeURIComponent(this.run)}`;
-    const { events, mark, ...state } = await get(`${path}/events?after=${this.#mark}`, signal);
+    const [{ events, mark, ...state }, early] = await Promise.all([get(`${path}/events?after=${this.#mark}`, signal), !this.facts && get(path, signal)]);
     const moved = state.status !== this.status || events.some(({ type }) => type === "script" || type === "finish");
     if (moved) {
-      this.facts = await get(`runs/${state.run}`, signal);
+      const current = early?.updated === state.updated && early.status === state.status;
+      this.facts = current ? early : await get(`runs/${state.run}`, signal);
       this.edition++;
     }
     if (["eval", "improve"].includes(this.facts.mode) && (moved || events.length)) this.scores = await get(`evals/${state.run}`, signal);
@@ -82,7 +83,7 @@ export class Feed {
     if (event.type === "step-start" && !step) this.#start(event);
     else if (event.type === "step-finish" && step) {
       Object.assign(step, { status: event.status, finished: event.time, usage: event.usage, error: event.error, said: null });
-    } else if (event.type === "step-retry" && step) Object.assign(step, { retries: step.retries + 1, said: null });
+    } else if (event.type === "step-retry" && step) Object.assign(step, { retries: step.retries + 1, complaints: [...step.complaints, event.reason], said: null });
     else if (event.type === "phase" || event.type === "script") this.#phase = event.title ?? null;
     if (!step && !event.step) this.log.push(event);
   }
@@ -92,7 +93,7 @@ export class Feed {
     // An id starts with its attempt: a2 is the architect writing script 2, and s2 is that script running. Others are an eval's.
     const [, letter, script] = /^([a-z])(\d+)/.exec(id) ?? [];
     const step = {
-      step: id, kind, name, line, item, above, started: time, finished: null, status: "running", retries: 0,
+      step: id, kind, name, line, item, above, started: time, finished: null, status: "running", retries: 0, complaints: [],
       usage: null, error: null, said: null, phase: this.#phase, children: [], depth: above ? above.depth + 1 : 0,
       script: ["a", "s"].includes(letter) ? Number(script) : null, architect: letter === "a",
       // Its line is one of a workflow that was called, or of a scorer or candidate, and not of this run's script.

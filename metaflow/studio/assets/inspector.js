@@ -44,7 +44,8 @@ export function inspector(feed, signal, { showLine, showSteps }) {
   }
 
   async function load(state) {
-    const content = await get(`runs/${feed.run}/steps/${encodeURIComponent(step.step)}`, signal).then(turns, (error) => notice("bad", error.message));
+    const shown = step;
+    const content = await get(`runs/${feed.run}/steps/${encodeURIComponent(step.step)}`, signal).then((found) => turns(shown, found), (error) => notice("bad", error.message));
     if (state === asked) fill(detail, content);
   }
 
@@ -83,15 +84,12 @@ function streaming(said, here) {
   return h("p.muted", here ? "Waiting for the reply…" : "Another process runs this step. Its reply appears when it is whole.");
 }
 
-function turns({ calls, events }) {
+function turns({ complaints, error }, { calls, tools }) {
   const models = calls.filter((call) => call.kind === "model");
-  const complaints = events.filter((event) => event.type === "step-retry").map((event) => event.reason);
-  const ended = events.find((event) => event.type === "step-finish");
-  const tools = events.filter((event) => event.type === "tool-call" || event.type === "tool-result");
   // A replay may record a call again, and the last one is the one that counted.
   const [call, result] = ["tool-call", "tool-result"].map((type) => tools.findLast((event) => event.type === type));
   return [
-    models.map((each, at) => turn(each, models[at - 1], at + 1 < models.length || Boolean(ended?.error), models.length > 1 && at + 1)),
+    models.map((each, at) => turn(each, models[at - 1], at + 1 < models.length || Boolean(error), models.length > 1 && at + 1)),
     complaints.length > 0 && h("section.turn", h("h3", "Why it was asked again"), h("ol", complaints.map((each) => h("li", each)))),
     call && message(`Arguments of ${call.name}`, call.arguments),
     result && (result.error ? notice("bad", result.error) : message("Result", result.result, ".reply")),

@@ -29,7 +29,9 @@ _PRIMITIVES = {"agent", "parallel", "pipeline", "tool", "ask", "workflow", "phas
 def lines_of(source: str) -> list[Line]:
     lines: list[Line] = [[]]
     for _, token, text in PythonLexer().get_tokens_unprocessed("\n".join(_split(source)) + "\n"):
-        style = next((style for kind, style in _STYLES if token in kind), "name" if text in _PRIMITIVES else "")
+        style = next(
+            (style for kind, style in _STYLES if token[: len(kind)] == kind), "name" if text in _PRIMITIVES else ""
+        )
         for at, piece in enumerate(text.split("\n")):
             if at:
                 lines.append([])
@@ -54,7 +56,8 @@ def rows_of(source: str, before: str | None = None) -> list[Row]:
 
 def listed(scripts: Sequence[Json]) -> list[Json]:
     """A run's scripts, each with its `rows` and the number of the script that they are compared `against`."""
-    found, last = [], None
+    found = []
+    last: Json | None = None
     for each in scripts:
         before = last if each["origin"] != "fallback" and each["source"] else None
         rows = rows_of(each["source"], before["source"] if before else None)

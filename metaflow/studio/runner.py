@@ -84,9 +84,9 @@ class Runner:
                 task.exception()
 
         driven.task.add_done_callback(ended)
-        patience = _PATIENCE if run else None
-        first = await asyncio.wait([driven.begun, driven.task], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-        if run and not first[0]:
+        either: list[asyncio.Future[Any]] = [driven.begun, driven.task]
+        done, _ = await asyncio.wait(either, timeout=_PATIENCE if run else None, return_when=asyncio.FIRST_COMPLETED)
+        if run and not done:
             driven.begun.set_result(run)
         return driven.begun.result() if driven.begun.done() else driven.task.result().run
 

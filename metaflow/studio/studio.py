@@ -27,7 +27,8 @@ class Studio:
         self.options, self.agents = options, agents
         self.settings = in_force(**options)
         self.runner = Runner()
-        self._places = {name: options.get(name) for name in ("store", "config", "env_file")}
+        self._places: Json = {name: options.get(name) for name in ("store", "config", "env_file")}
+        self._bounds: Json = self._places | {"ceiling": options}
         self._history = metaflow.History(**self._places)
         self._one_reader = anyio.CapacityLimiter(1)
 
@@ -83,7 +84,7 @@ class Studio:
         """A run that has spent a budget gets the studio's. Any other keeps those that it was approved with."""
         spent = (await self.read(lambda history: history.summary(run)))["status"] == "limited"
         budgets = {name: self.settings["limits"][name] for name in _BUDGETS} if spent else {}
-        await self.runner.launch(partial(metaflow.resume, run, ceiling=self.options, **self._places, **budgets), run)
+        await self.runner.launch(partial(metaflow.resume, run, **self._bounds, **budgets), run)
 
     async def decide(self, run: str, body: Decide) -> None:
         decision = Decision(body.action, body.value)
@@ -93,7 +94,7 @@ class Studio:
         request = (await self.read(lambda history: history.outcome(run))).request(body.request)
         if request.kind == "limit" and body.action == "approve":
             raise UsageError(f"A page cannot raise a limit. `metaflow approve {run}` does.")
-        go_on = partial(metaflow.decide, run, decision, request=body.request, ceiling=self.options, **self._places)
+        go_on = partial(metaflow.decide, run, decision, request=body.request, **self._bounds)
         await self.runner.launch(go_on, run)
 
     async def stop(self, run: str) -> None:

@@ -20,6 +20,7 @@ from tests.harness import cli, fenced, script
 from tests.models.server import Say, Server, prompt_of, schema_of
 from tests.studio.helper import Studio, launch, workflow
 
+DESKTOP = {"width": 1440, "height": 902}
 GOAL = "Label each support ticket, then write a brief for the support lead"
 SCRIPT = """class Label(BaseModel):
     topic: Literal["billing", "outage", "account", "idea"]
@@ -138,7 +139,7 @@ def tour(page, studio, model, shot):
     page.goto(f"{studio.url.partition('?')[0]}#/runs/{first}")
     page.get_by_role("heading", name="Result").wait_for()
     shot("phone")
-    page.set_viewport_size({"width": 1440, "height": 960})
+    page.set_viewport_size(DESKTOP)
     cli("show", first, "-o", "run.html")
     page.goto(Path("run.html").absolute().as_uri())
     shot("report")
@@ -159,7 +160,7 @@ def main(folder):
         os.environ |= server.env | {"METAFLOW_STORE": "runs.db", "METAFLOW_CONFIG_DIR": f"{work}/config"}
         os.environ |= {"METAFLOW_MODEL": "openai/worker", "METAFLOW_ARCHITECT": "openai/architect"}
         with Studio("--agents", script(AGENTS, "agents.py"), "--allow-write", ".", "--concurrency", 8) as studio:
-            page = launch(playwright).new_page(viewport={"width": 1440, "height": 960})
+            page = launch(playwright).new_page(viewport=DESKTOP)
             page.on("pageerror", lambda error: print("page error:", error.stack))
             page.on("console", lambda message: print("console:", message.text))
             try:

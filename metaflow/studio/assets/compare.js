@@ -11,11 +11,16 @@ import { card, empty, field, notice, pill, tabs } from "./widgets.js";
 
 const KINDS = {
   runs: {
-    list: async (signal) => (await get("runs?limit=500", signal)).map((each) => ({ id: each.run, title: each.title, created: each.created })),
+    list: async (signal) =>
+      (await get("runs?limit=500", signal)).map((each) => ({ id: each.run, title: each.title, created: each.created })),
     draw: compareRuns,
     none: ["No runs to compare", "Run something twice, perhaps with another model or script."],
   },
-  evals: { list: variants, draw: compareEvals, none: ["No evals to compare", ["Score a script with ", h("code", "metaflow eval SCRIPT CASES"), "."]] },
+  evals: {
+    list: variants,
+    draw: compareEvals,
+    none: ["No evals to compare", ["Score a script with ", h("code", "metaflow eval SCRIPT CASES"), "."]],
+  },
 };
 
 export async function comparePage(main, signal, kind = "runs", ...ids) {
@@ -24,26 +29,63 @@ export async function comparePage(main, signal, kind = "runs", ...ids) {
   const all = await list(signal);
   const a = ids[0] ?? (all[1] ?? all[0])?.id;
   const others = all.filter((each) => each.id !== a);
-  const b = ids[1] ?? (others.find((each) => each.title === all.find((one) => one.id === a)?.title) ?? others[0] ?? all[0])?.id;
+  const b =
+    ids[1] ?? (others.find((each) => each.title === all.find((one) => one.id === a)?.title) ?? others[0] ?? all[0])?.id;
   const onchange = () => (location.hash = `#/compare/${kind}/${selects.map((each) => each.value).join("/")}`);
-  const option = ({ id, title, created }) => h("option", { value: id }, `${title.slice(0, 70)} · ${moment(created)} · ${id}`);
-  const select = (id, at) => h("select", { value: id, onchange, "data-key": `side-${at}` }, !all.some((each) => each.id === id) && h("option", { value: id }, id), all.map(option));
+  const option = ({ id, title, created }) =>
+    h("option", { value: id }, `${title.slice(0, 70)} · ${moment(created)} · ${id}`);
+  const select = (id, at) =>
+    h(
+      "select",
+      { value: id, onchange, "data-key": `side-${at}` },
+      !all.some((each) => each.id === id) && h("option", { value: id }, id),
+      all.map(option),
+    );
   const selects = [a, b].map(select);
-  const content = all.length ? await draw(a, b, signal).catch((error) => notice("bad", error.message)) : h("div.card", empty("compare", ...none));
-  const kinds = tabs(".segments", "Compare", [["runs", "Runs"], ["evals", "Evals"]], kind, (chosen) => (location.hash = `#/compare/${chosen}`));
-  fill(main, h("div.page", h("div.headline", h("h1", "Compare"), kinds), all.length > 0 && h("div.pair", field("A", selects[0]), field("B", selects[1])), content));
+  const content = all.length
+    ? await draw(a, b, signal).catch((error) => notice("bad", error.message))
+    : h("div.card", empty("compare", ...none));
+  const kinds = tabs(
+    ".segments",
+    "Compare",
+    [
+      ["runs", "Runs"],
+      ["evals", "Evals"],
+    ],
+    kind,
+    (chosen) => (location.hash = `#/compare/${chosen}`),
+  );
+  fill(
+    main,
+    h(
+      "div.page",
+      h("div.headline", h("h1", "Compare"), kinds),
+      all.length > 0 && h("div.pair", field("A", selects[0]), field("B", selects[1])),
+      content,
+    ),
+  );
 }
 
 async function compareRuns(a, b, signal) {
   const feeds = await Promise.all([a, b].map((id) => new Feed(id).update(signal)));
   const { rows } = await get(`diff?${new URLSearchParams({ a, b })}`, signal);
   const same = text(feeds[0].facts.result) === text(feeds[1].facts.result);
-  const result = ({ facts }, at) => card(`Result ${"AB"[at]}`, at > 0 && h("small", same ? "the same as A" : "differs from A"), facts.result === null ? empty("alert", "No result", facts.error) : h("div.result", { tabIndex: 0 }, value(facts.result)));
+  const result = ({ facts }, at) =>
+    card(
+      `Result ${"AB"[at]}`,
+      at > 0 && h("small", same ? "the same as A" : "differs from A"),
+      facts.result === null
+        ? empty("alert", "No result", facts.error)
+        : h("div.result", { tabIndex: 0 }, value(facts.result)),
+    );
   const changed = rows.some(([sign]) => sign !== " ");
   return [
     measures(feeds, [
       ["Run", (feed) => [pill(feed.status), " ", h("a", { href: `#/runs/${feed.run}` }, feed.run)]],
-      ["Models", ({ facts }) => (facts.mock ? "invented answers" : [...new Set(Object.values(facts.models))].join(", "))],
+      [
+        "Models",
+        ({ facts }) => (facts.mock ? "invented answers" : [...new Set(Object.values(facts.models))].join(", ")),
+      ],
       ["Calls", (feed) => feed.usage.calls, number],
       ["Tokens", (feed) => tokens(feed.usage), number],
       ["Cost", (feed) => feed.usage.cost, dollars],
@@ -54,7 +96,13 @@ async function compareRuns(a, b, signal) {
     ]),
     h("div.pair", feeds.map(result)),
     byStep(feeds),
-    feeds.some((feed) => feed.facts.script) && h("details.card", { open: changed }, h("summary", changed ? "Script, from A to B" : "Both ran the same script"), listing(rows, { diff: true })),
+    feeds.some((feed) => feed.facts.script) &&
+      h(
+        "details.card",
+        { open: changed },
+        h("summary", changed ? "Script, from A to B" : "Both ran the same script"),
+        listing(rows, { diff: true }),
+      ),
   ];
 }
 
@@ -63,7 +111,11 @@ function byStep(feeds) {
   feeds.forEach((feed, side) => {
     for (const step of feed.steps.filter((each) => !isGroup(each))) {
       const name = labelOf(step).replace(/\d+/g, "N");
-      if (!sums.has(name)) sums.set(name, [0, 1].map(() => ({ count: 0, tokens: 0, seconds: 0, failed: 0 })));
+      if (!sums.has(name))
+        sums.set(
+          name,
+          [0, 1].map(() => ({ count: 0, tokens: 0, seconds: 0, failed: 0 })),
+        );
       const sum = sums.get(name)[side];
       sum.count++;
       sum.tokens += step.usage ? tokens(step.usage) : 0;
@@ -71,6 +123,19 @@ function byStep(feeds) {
       sum.failed += step.status === "failed";
     }
   });
-  const words = (sum) => (sum.count ? [`${counted(sum.count, "time")} · ${counted(sum.tokens, "token")} · ${duration(sum.seconds / sum.count)} each`, sum.failed > 0 && h("span.bad", ` · ${number(sum.failed)} failed`)] : h("span.muted", "did not run"));
-  return sums.size > 0 && card("Steps", null, table(["Step", "A", "B"], [...sums], ([name, sides]) => [name, ...sides.map(words)]));
+  const words = (sum) =>
+    sum.count
+      ? [
+          `${counted(sum.count, "time")} · ${counted(sum.tokens, "token")} · ${duration(sum.seconds / sum.count)} each`,
+          sum.failed > 0 && h("span.bad", ` · ${number(sum.failed)} failed`),
+        ]
+      : h("span.muted", "did not run");
+  return (
+    sums.size > 0 &&
+    card(
+      "Steps",
+      null,
+      table(["Step", "A", "B"], [...sums], ([name, sides]) => [name, ...sides.map(words)]),
+    )
+  );
 }

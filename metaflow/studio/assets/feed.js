@@ -44,14 +44,18 @@ export class Feed {
 
   async update(signal) {
     const path = `runs/${encodeURIComponent(this.run)}`;
-    const [{ events, mark, ...state }, early] = await Promise.all([get(`${path}/events?after=${this.#mark}`, signal), !this.facts && get(path, signal)]);
+    const [{ events, mark, ...state }, early] = await Promise.all([
+      get(`${path}/events?after=${this.#mark}`, signal),
+      !this.facts && get(path, signal),
+    ]);
     const moved = state.status !== this.status || events.some(({ type }) => type === "script" || type === "finish");
     if (moved) {
       const current = early?.updated === state.updated && early.status === state.status;
       this.facts = current ? early : await get(`runs/${state.run}`, signal);
       this.edition++;
     }
-    if (["eval", "improve"].includes(this.facts.mode) && (moved || events.length)) this.scores = await get(`evals/${state.run}`, signal);
+    if (["eval", "improve"].includes(this.facts.mode) && (moved || events.length))
+      this.scores = await get(`evals/${state.run}`, signal);
     Object.assign(this, state);
     this.#mark = mark;
     this.version += events.length;
@@ -78,12 +82,24 @@ export class Feed {
     else if (event.time && this.spans.length) this.spans.at(-1)[1] = event.time;
     this.finished = event.type === "finish";
     if (event.type === "asking") this.asked = event.request;
-    else if (event.type === "script" || event.type === "run-start" || (event.step && event.step === this.asked?.details.step)) this.asked = null;
+    else if (
+      event.type === "script" ||
+      event.type === "run-start" ||
+      (event.step && event.step === this.asked?.details.step)
+    )
+      this.asked = null;
 
     if (event.type === "step-start" && !step) this.#start(event);
     else if (event.type === "step-finish" && step) {
-      Object.assign(step, { status: event.status, finished: event.time, usage: event.usage, error: event.error, said: null });
-    } else if (event.type === "step-retry" && step) Object.assign(step, { retries: step.retries + 1, complaints: [...step.complaints, event.reason], said: null });
+      Object.assign(step, {
+        status: event.status,
+        finished: event.time,
+        usage: event.usage,
+        error: event.error,
+        said: null,
+      });
+    } else if (event.type === "step-retry" && step)
+      Object.assign(step, { retries: step.retries + 1, complaints: [...step.complaints, event.reason], said: null });
     else if (event.type === "phase" || event.type === "script") this.#phase = event.title ?? null;
     if (!step && !event.step) this.log.push(event);
   }
@@ -93,9 +109,25 @@ export class Feed {
     // An id starts with its attempt: a2 is the architect writing script 2, and s2 is that script running. Others are an eval's.
     const [, letter, script] = /^([a-z])(\d+)/.exec(id) ?? [];
     const step = {
-      step: id, kind, name, line, item, above, started: time, finished: null, status: "running", retries: 0, complaints: [],
-      usage: null, error: null, said: null, phase: this.#phase, children: [], depth: above ? above.depth + 1 : 0,
-      script: ["a", "s"].includes(letter) ? Number(script) : null, architect: letter === "a",
+      step: id,
+      kind,
+      name,
+      line,
+      item,
+      above,
+      started: time,
+      finished: null,
+      status: "running",
+      retries: 0,
+      complaints: [],
+      usage: null,
+      error: null,
+      said: null,
+      phase: this.#phase,
+      children: [],
+      depth: above ? above.depth + 1 : 0,
+      script: ["a", "s"].includes(letter) ? Number(script) : null,
+      architect: letter === "a",
       // Its line is one of a workflow that was called, or of a scorer or candidate, and not of this run's script.
       nested: Boolean(above && (above.nested || ["workflow", "case"].includes(above.kind))),
     };
@@ -105,7 +137,8 @@ export class Feed {
   }
 }
 
-export const labelOf = (step) => step.name ?? (step.architect ? "architect" : step.kind === "ask" ? "question" : step.kind);
+export const labelOf = (step) =>
+  step.name ?? (step.architect ? "architect" : step.kind === "ask" ? "question" : step.kind);
 export const isGroup = (step) => ["parallel", "pipeline", "sequence"].includes(step.kind);
 export const wasReused = (step) => Boolean(step.usage?.reused && !step.usage.calls);
 

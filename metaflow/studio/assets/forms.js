@@ -16,7 +16,8 @@ function plain(schema, root, depth = 0) {
   return { ...(inner && plain(inner, root, depth + 1)), ...own };
 }
 
-export const takesText = (schema, root) => !plain(schema, root).enum && [undefined, "string"].includes(plain(schema, root).type);
+export const takesText = (schema, root) =>
+  !plain(schema, root).enum && [undefined, "string"].includes(plain(schema, root).type);
 
 function json(source, label) {
   try {
@@ -33,11 +34,21 @@ export function control(given, root, label) {
   const word = (each) => (each === true ? "Yes" : each === false ? "No" : text(each));
   const usual = schema.default == null || schema.default === "" ? "" : `Default: ${word(schema.default)}`;
   if (choices) {
-    const element = h("select", h("option", { value: "" }, usual || "Choose…"), choices.map((each, at) => h("option", { value: at }, word(each))));
+    const element = h(
+      "select",
+      h("option", { value: "" }, usual || "Choose…"),
+      choices.map((each, at) => h("option", { value: at }, word(each))),
+    );
     return { element, read: () => (element.value === "" ? undefined : choices[element.value]) };
   }
   if (schema.type === "integer" || schema.type === "number") {
-    const element = h("input", { type: "number", step: schema.type === "integer" ? 1 : "any", min: schema.minimum, max: schema.maximum, placeholder: usual });
+    const element = h("input", {
+      type: "number",
+      step: schema.type === "integer" ? 1 : "any",
+      min: schema.minimum,
+      max: schema.maximum,
+      placeholder: usual,
+    });
     return { element, read: () => (element.value === "" ? undefined : Number(element.value)) };
   }
   const shape = { array: "One to a line, or a JSON list", object: "A JSON object" }[schema.type];
@@ -48,8 +59,13 @@ export function control(given, root, label) {
     if (schema.type === "object" || (schema.type === "array" && /^\s*\[/.test(typed))) return json(typed, label);
     if (schema.type === "array") {
       const commas = /comma/i.test(schema.description ?? "") && !typed.trim().includes("\n");
-      const lines = typed.split(commas ? /[,，]/ : "\n").map((each) => each.trim()).filter(Boolean);
-      return [undefined, "string"].includes(plain(schema.items, root).type) ? lines : lines.map((each) => json(each, `Each line of ${label}`));
+      const lines = typed
+        .split(commas ? /[,，]/ : "\n")
+        .map((each) => each.trim())
+        .filter(Boolean);
+      return [undefined, "string"].includes(plain(schema.items, root).type)
+        ? lines
+        : lines.map((each) => json(each, `Each line of ${label}`));
     }
     try {
       return !schema.type && /^\s*[[{]/.test(typed) ? parse(typed) : typed;
@@ -66,15 +82,30 @@ export function schemaForm(schema, { attach = false, without } = {}) {
   const entries = Object.entries(root.properties ?? {}).filter(([name]) => name !== without);
   const fields = entries.map(([name, property]) => {
     const label = capital(name.replaceAll("_", " "));
-    const made = { name, label, files: [], required: root.required?.includes(name), ...control(property, schema, label) };
-    const row = field([label, !made.required && h("small", "optional")], made.element, plain(property, schema).description);
+    const made = {
+      name,
+      label,
+      files: [],
+      required: root.required?.includes(name),
+      ...control(property, schema, label),
+    };
+    const row = field(
+      [label, !made.required && h("small", "optional")],
+      made.element,
+      plain(property, schema).description,
+    );
     if (!attach || !made.roomy) return Object.assign(made, { row });
     const shown = h("div.files");
     function take(files) {
       [made.files, made.element.disabled] = [files, files.length > 0];
-      fill(shown, files.map((file) => fileChip(file, () => take(files.filter((other) => other !== file)))));
+      fill(
+        shown,
+        files.map((file) => fileChip(file, () => take(files.filter((other) => other !== file)))),
+      );
     }
-    return Object.assign(made, { row: h("div.attachable", row, picker(".ghost.small", "File", `Attach a file as ${label}`, take), shown) });
+    return Object.assign(made, {
+      row: h("div.attachable", row, picker(".ghost.small", "File", `Attach a file as ${label}`, take), shown),
+    });
   });
 
   async function read() {
@@ -91,12 +122,28 @@ export function schemaForm(schema, { attach = false, without } = {}) {
     return { inputs: Object.fromEntries(inputs), files: await encoded(files) };
   }
 
-  return { element: h("div.fields", fields.map((each) => each.row)), read, size: fields.length };
+  return {
+    element: h(
+      "div.fields",
+      fields.map((each) => each.row),
+    ),
+    read,
+    size: fields.length,
+  };
 }
 
 export function picker(spec, caption, label, take) {
-  const input = h("input", { type: "file", multiple: true, hidden: true, onchange: () => (take([...input.files]), (input.value = "")) });
-  return h("span.picker", h(`button${spec}`, { onclick: () => input.click(), "aria-label": label }, icon("clip"), caption), input);
+  const input = h("input", {
+    type: "file",
+    multiple: true,
+    hidden: true,
+    onchange: () => (take([...input.files]), (input.value = "")),
+  });
+  return h(
+    "span.picker",
+    h(`button${spec}`, { onclick: () => input.click(), "aria-label": label }, icon("clip"), caption),
+    input,
+  );
 }
 
 export function fileChip(file, remove, ...more) {

@@ -21,7 +21,14 @@ export function graph(feed, script, open) {
     if (node.kind === "sequence" && !node.line) return flow(node.children);
     if (!isGroup(node) && !node.children.length) return leaf(node);
     const inside = node.kind === "parallel" ? h("div.lanes", node.children.map(draw)) : flow(node.children);
-    const title = isGroup(node) ? h("div.caption", icon(node.kind), node.steps[0]?.name ?? node.kind, node.line && !node.nested && h("small", `line ${node.line}`)) : leaf(node);
+    const title = isGroup(node)
+      ? h(
+          "div.caption",
+          icon(node.kind),
+          node.steps[0]?.name ?? node.kind,
+          node.line && !node.nested && h("small", `line ${node.line}`),
+        )
+      : leaf(node);
     return h("div.group", { "data-kind": node.kind }, title, inside);
   }
 
@@ -47,10 +54,28 @@ export function graph(feed, script, open) {
     return h(
       "button.node",
       { "data-status": status, "data-key": key, onclick: (event) => open(pointed(event, steps), node.line) },
-      h("span.title", icon(node.kind), h("strong", node.label), total > 1 && h("span.tally", tally), steps.length > 0 && dot(status)),
-      h("small", notes.filter(Boolean).map((each) => each.replaceAll(" ", "\u00a0")).join(" · "), failed > 0 && total > 1 && h("span.bad", ` · ${number(failed)} failed`)),
+      h(
+        "span.title",
+        icon(node.kind),
+        h("strong", node.label),
+        total > 1 && h("span.tally", tally),
+        steps.length > 0 && dot(status),
+      ),
+      h(
+        "small",
+        notes
+          .filter(Boolean)
+          .map((each) => each.replaceAll(" ", "\u00a0"))
+          .join(" · "),
+        failed > 0 && total > 1 && h("span.bad", ` · ${number(failed)} failed`),
+      ),
       total > 1 && (total > MOST_CELLS ? meter(states, total) : cells(steps, states, total)),
-      words && feed.active && h("span.words", h("span", (words.text ?? JSON.stringify(words.object)).slice(-240).replace(/^[\udc00-\udfff]/, ""))),
+      words &&
+        feed.active &&
+        h(
+          "span.words",
+          h("span", (words.text ?? JSON.stringify(words.object)).slice(-240).replace(/^[\udc00-\udfff]/, "")),
+        ),
     );
   }
 
@@ -60,7 +85,12 @@ export function graph(feed, script, open) {
 const pointed = (event, steps) => (event.target.dataset.at in steps ? [steps[event.target.dataset.at]] : steps);
 
 function cells(steps, states, total) {
-  const cell = (_, at) => h("i", { "data-status": states[at] ?? "planned", "data-at": at, title: steps[at] && (steps[at].item ?? labelOf(steps[at])) });
+  const cell = (_, at) =>
+    h("i", {
+      "data-status": states[at] ?? "planned",
+      "data-at": at,
+      title: steps[at] && (steps[at].item ?? labelOf(steps[at])),
+    });
   return h("span.cells", { "aria-hidden": true }, Array.from({ length: total }, cell));
 }
 

@@ -7,11 +7,20 @@ export function measures(sides, rows) {
   const row = ([name, read, format, given]) => {
     const values = sides.map(read);
     const most = Math.max(...values) || 1;
-    const bar = (each, at) => h("span.gauge", h("i", { "data-side": "ab"[at], style: { width: `${(100 * each) / most}%` } }));
+    const bar = (each, at) =>
+      h("span.gauge", h("i", { "data-side": "ab"[at], style: { width: `${(100 * each) / most}%` } }));
     const cell = (each, at) => h("td", format ? h("span.measure", h("span", format(each)), bar(each, at)) : each);
-    return h("tr", h("th", { scope: "row" }, name), values.map(cell), h("td", format ? change(...values, format) : given));
+    return h(
+      "tr",
+      h("th", { scope: "row" }, name),
+      values.map(cell),
+      h("td", format ? change(...values, format) : given),
+    );
   };
-  const head = h("tr", ["Measure", "A", "B", "Change"].map((each) => h("th", each)));
+  const head = h(
+    "tr",
+    ["Measure", "A", "B", "Change"].map((each) => h("th", each)),
+  );
   return h("div.card.scroll", h("table.measures", h("thead", head), h("tbody", rows.map(row))));
 }
 

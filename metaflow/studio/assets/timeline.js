@@ -16,10 +16,24 @@ const FILTERS = {
 
 export function timeline(feed, open) {
   let [rows, cursor, only, drawn] = [[], 0, null, null];
-  const search = h("input", { type: "search", placeholder: "Find a step", "aria-label": "Find a step", oninput: restart });
-  const filter = h("select", { "aria-label": "Show", onchange: restart }, Object.keys(FILTERS).map((each) => h("option", each)));
+  const search = h("input", {
+    type: "search",
+    placeholder: "Find a step",
+    "aria-label": "Find a step",
+    oninput: restart,
+  });
+  const filter = h(
+    "select",
+    { "aria-label": "Show", onchange: restart },
+    Object.keys(FILTERS).map((each) => h("option", each)),
+  );
   const [tally, narrowed, axis, sheet, none] = [h("span.muted"), h("span"), h("div.axis"), h("div.sheet"), h("div")];
-  const list = h("div.rows", { role: "listbox", tabIndex: 0, "aria-label": "Steps", onscroll: paint, onkeydown }, sheet, none);
+  const list = h(
+    "div.rows",
+    { role: "listbox", tabIndex: 0, "aria-label": "Steps", onscroll: paint, onkeydown },
+    sheet,
+    none,
+  );
   const element = h("section.card.timeline", h("header", search, filter, narrowed, tally), axis, list);
   new ResizeObserver(paint).observe(list);
 
@@ -37,7 +51,8 @@ export function timeline(feed, open) {
     if (now === drawn) return;
     drawn = now;
     const words = search.value.trim().toLowerCase();
-    const matches = (step) => !words || [labelOf(step), step.item, step.step, step.error].join(" ").toLowerCase().includes(words);
+    const matches = (step) =>
+      !words || [labelOf(step), step.item, step.step, step.error].join(" ").toLowerCase().includes(words);
     const walk = (step) => [step, ...step.children.flatMap(walk)];
     const all = only ?? feed.steps.filter((step) => !step.above).flatMap(walk);
     rows = all.filter((step) => FILTERS[filter.value](step) && matches(step));
@@ -45,16 +60,28 @@ export function timeline(feed, open) {
     fill(tally, rows.length < feed.steps.length && `${number(rows.length)} of `, counted(feed.steps.length, "step"));
     const bars = levels.map((level) => h("i", { style: { height: `${(100 * level) / (peak || 1)}%` } }));
     const ticks = [0, 0.25, 0.5, 0.75, 1].map((each) => h("span", each ? duration(each * feed.seconds) : "0"));
-    fill(axis, h("div", h("strong", `Up to ${number(peak)} at once`), h("small", "Steps at work over time")), h("div", h("div.load", bars), h("div.ticks", ticks)));
+    fill(
+      axis,
+      h("div", h("strong", `Up to ${number(peak)} at once`), h("small", "Steps at work over time")),
+      h("div", h("div.load", bars), h("div.ticks", ticks)),
+    );
     axis.hidden = !feed.steps.length;
-    fill(none, !rows.length && (feed.steps.length ? empty("parallel", "No step matches", "Change the search or the filter.") : empty("parallel", "No steps yet", "They appear here as they start.")));
+    fill(
+      none,
+      !rows.length &&
+        (feed.steps.length
+          ? empty("parallel", "No step matches", "Change the search or the filter.")
+          : empty("parallel", "No steps yet", "They appear here as they start.")),
+    );
     sheet.style.height = `${rows.length * ROW}px`;
     paint();
   }
 
   function load() {
     const working = feed.steps.filter((step) => !step.children.length && !isGroup(step));
-    const [starts, ends] = [(step) => step.started, (step) => feed.endOf(step)].map((time) => Float64Array.from(working, time).sort());
+    const [starts, ends] = [(step) => step.started, (step) => feed.endOf(step)].map((time) =>
+      Float64Array.from(working, time).sort(),
+    );
     const levels = Array(BUCKETS).fill(0);
     let [level, from, next, ended] = [0, 0, 0, 0];
     while (ended < ends.length) {
@@ -68,19 +95,36 @@ export function timeline(feed, open) {
 
   function paint() {
     const first = Math.max(0, Math.floor(list.scrollTop / ROW) - 8);
-    fill(sheet, rows.slice(first, first + Math.ceil(list.clientHeight / ROW) + 16).map((step, at) => row(step, first + at)));
+    fill(
+      sheet,
+      rows.slice(first, first + Math.ceil(list.clientHeight / ROW) + 16).map((step, at) => row(step, first + at)),
+    );
     list.setAttribute("aria-activedescendant", `row-${cursor}`);
   }
 
   function row(step, at) {
     const [status, from, to] = [feed.statusOf(step), share(step.started), share(feed.endOf(step))];
-    const bar = h("i", { "data-status": status, "data-group": step.children.length > 0, style: { left: `${100 * from}%`, width: `${100 * (to - from)}%` } });
+    const bar = h("i", {
+      "data-status": status,
+      "data-group": step.children.length > 0,
+      style: { left: `${100 * from}%`, width: `${100 * (to - from)}%` },
+    });
     const notes = [step.item, step.retries > 0 && counted(step.retries, "re-ask"), wasReused(step) && "reused"];
-    const place = { "aria-posinset": at + 1, "aria-setsize": rows.length, style: { top: `${at * ROW}px`, "--depth": only ? 0 : Math.min(step.depth, 8) } };
+    const place = {
+      "aria-posinset": at + 1,
+      "aria-setsize": rows.length,
+      style: { top: `${at * ROW}px`, "--depth": only ? 0 : Math.min(step.depth, 8) },
+    };
     return h(
       "div.row",
       { id: `row-${at}`, role: "option", "aria-selected": at === cursor, onclick: () => choose(at), ...place },
-      h("span.title", dot(status), icon(step.kind), h("span", labelOf(step)), h("small", notes.filter(Boolean).join(" · "))),
+      h(
+        "span.title",
+        dot(status),
+        icon(step.kind),
+        h("span", labelOf(step)),
+        h("small", notes.filter(Boolean).join(" · ")),
+      ),
       h("span.track", bar),
       h("span.muted", duration((to - from) * feed.seconds)),
     );
@@ -94,7 +138,9 @@ export function timeline(feed, open) {
 
   function onkeydown(event) {
     const page = Math.floor(list.clientHeight / ROW);
-    const move = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity }[event.key];
+    const move = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity }[
+      event.key
+    ];
     if (!rows.length || !(move || event.key === "Enter")) return;
     event.preventDefault();
     cursor = Math.max(0, Math.min(rows.length - 1, cursor + (move ?? 0)));
@@ -105,7 +151,16 @@ export function timeline(feed, open) {
 
   function narrow(steps) {
     only = steps;
-    fill(narrowed, steps && h("button.small", { onclick: () => narrow(null), "aria-label": "Show all steps" }, "One node's steps", icon("close")));
+    fill(
+      narrowed,
+      steps &&
+        h(
+          "button.small",
+          { onclick: () => narrow(null), "aria-label": "Show all steps" },
+          "One node's steps",
+          icon("close"),
+        ),
+    );
     restart();
     list.focus();
   }

@@ -33,7 +33,10 @@ function node(steps) {
   const shared = (key) => steps.every((step) => key(step) === key(first)) && key(first);
   const label = shared(labelOf) || shared(stem) || `${labelOf(first)}, …`;
   const below = sites(steps.flatMap((step) => step.children)).map(node);
-  const lanes = () => grouped(below, (each) => `${each.steps[0].above.step} ${each.steps[0].item}`).map((lane) => joined("sequence", lane));
+  const lanes = () =>
+    grouped(below, (each) => `${each.steps[0].above.step} ${each.steps[0].item}`).map((lane) =>
+      joined("sequence", lane),
+    );
   const children = first.kind === "parallel" ? lanes() : isGroup(first) ? below : inTurn(below);
   // Where every item of a fan-out takes the same way, its steps say how many are coming: "item 3 of 24".
   if (first.kind === "pipeline" || (first.kind === "parallel" && children.length === 1)) {
@@ -48,7 +51,8 @@ function inTurn(nodes) {
   const groups = [];
   for (const each of nodes) {
     const before = groups.at(-1)?.at(-1).steps[0];
-    const beside = before && before.above === each.steps[0].above && (before.finished ?? Infinity) > each.steps[0].started;
+    const beside =
+      before && before.above === each.steps[0].above && (before.finished ?? Infinity) > each.steps[0].started;
     if (beside) groups.at(-1).push(each);
     else groups.push([each]);
   }

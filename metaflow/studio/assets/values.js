@@ -4,7 +4,8 @@ import { fill, h } from "./dom.js";
 import { counted, number, text } from "./format.js";
 
 const [ROWS, CHARACTERS, COLUMNS] = [50, 20_000, 40];
-const isRecord = (value) => value !== null && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+const isRecord = (value) =>
+  value !== null && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 const isFlat = (value) => !isRecord(value) && !Array.isArray(value);
 
 /** Long text opens with its start, since laying out megabytes would hold up the page. */
@@ -24,20 +25,45 @@ export function value(data, depth = 0) {
   }
   const columns = data.every(isRecord) ? [...new Set(data.flatMap(Object.keys))] : [];
   if (!columns.length || columns.length > COLUMNS) {
-    return paged(data, (each) => h("li", value(each, depth + 1)), (body) => [body], "ol.items", "item");
+    return paged(
+      data,
+      (each) => h("li", value(each, depth + 1)),
+      (body) => [body],
+      "ol.items",
+      "item",
+    );
   }
   return table(columns, data, (row) => columns.map((name) => cell(Object.hasOwn(row, name) ? row[name] : "")));
 }
 
 export function cell(data) {
   const listed = Array.isArray(data) && data.every(isFlat);
-  return long("span", listed ? data.map(text).join(", ") : typeof data === "string" ? data : JSON.stringify(data ?? null));
+  return long(
+    "span",
+    listed ? data.map(text).join(", ") : typeof data === "string" ? data : JSON.stringify(data ?? null),
+  );
 }
 
 export function table(columns, rows, cells) {
-  const head = h("thead", h("tr", columns.map((name) => h("th", name))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      columns.map((name) => h("th", name)),
+    ),
+  );
   const wrap = (body) => h("div.scroll", { tabIndex: 0 }, h("table", head, body));
-  return paged(rows, (row) => h("tr", cells(row).map((each) => h("td", each))), wrap, "tbody", "row");
+  return paged(
+    rows,
+    (row) =>
+      h(
+        "tr",
+        cells(row).map((each) => h("td", each)),
+      ),
+    wrap,
+    "tbody",
+    "row",
+  );
 }
 
 function paged(items, draw, wrap, spec, noun) {
@@ -58,7 +84,15 @@ export function listing(rows, { diff = false, marks = new Map() } = {}) {
     const notes = marks.get(at) ?? [];
     const facts = { "data-line": at, "data-sign": diff && sign !== " " ? sign : null, "data-tone": notes[0]?.tone };
     return [
-      h("div.line", facts, h("span.no", at), h("code", pieces.map(([style, part]) => (style ? h(`span.${style}`, part) : part)))),
+      h(
+        "div.line",
+        facts,
+        h("span.no", at),
+        h(
+          "code",
+          pieces.map(([style, part]) => (style ? h(`span.${style}`, part) : part)),
+        ),
+      ),
       notes.map(({ tone, message }) => h("div.remark", { "data-tone": tone }, message)),
     ];
   };
@@ -66,6 +100,9 @@ export function listing(rows, { diff = false, marks = new Map() } = {}) {
 }
 
 export function patch(unified) {
-  const row = (line) => (/^[+-](?![+-]{2} )/.test(line) ? [line[0], null, [["", line.slice(1)]]] : [" ", null, [["comment", line.replace(/^ /, "")]]]);
+  const row = (line) =>
+    /^[+-](?![+-]{2} )/.test(line)
+      ? [line[0], null, [["", line.slice(1)]]]
+      : [" ", null, [["comment", line.replace(/^ /, "")]]];
   return listing(unified.trimEnd().split("\n").map(row), { diff: true });
 }

@@ -4,9 +4,14 @@ import { fill, h, icon } from "./dom.js";
 import { capital } from "./format.js";
 
 export const pill = (status, label = capital(status)) => h("span.pill", { "data-status": status }, label);
-export const dot = (status) => h("span.dot", { "data-status": status, role: "img", "aria-label": status, title: status });
+export const dot = (status) =>
+  h("span.dot", { "data-status": status, role: "img", "aria-label": status, title: status });
 export const notice = (tone, ...content) => h("div.notice", { "data-tone": tone }, content);
-export const chips = (words) => h("span.chips", words.map((each) => h("code.chip", each)));
+export const chips = (words) =>
+  h(
+    "span.chips",
+    words.map((each) => h("code.chip", each)),
+  );
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 
 export function card(title, tools, ...content) {
@@ -14,10 +19,16 @@ export function card(title, tools, ...content) {
 }
 
 export function empty(symbol, title, ...advice) {
-  return h("div.empty", h("span.badge", icon(symbol)), h("h3", title), advice.map((each) => each && h("p", each)));
+  return h(
+    "div.empty",
+    h("span.badge", icon(symbol)),
+    h("h3", title),
+    advice.map((each) => each && h("p", each)),
+  );
 }
 
-const pairs = (rows) => rows.filter((row) => row?.[1] || row?.[1] === 0).map(([name, value]) => h("div", h("dt", name), h("dd", value)));
+const pairs = (rows) =>
+  rows.filter((row) => row?.[1] || row?.[1] === 0).map(([name, value]) => h("div", h("dt", name), h("dd", value)));
 export const figures = (rows) => h("dl.figures", pairs(rows));
 export const facts = (rows) => h("dl.facts", pairs(rows));
 
@@ -82,7 +93,14 @@ export function dialog({ title, label, hint, confirm, long = false }, work) {
   const [input, place] = [h(long ? "textarea" : "input", { required: true, rows: 4 }), problems()];
   const onsubmit = attempt(async () => (await work(input.value), box.close()), place);
   const actions = [button("", null, "Cancel", () => box.close()), h("button.primary", { type: "submit" }, confirm)];
-  const form = h("form", { onsubmit, onkeydown: submitKey }, h("h2", title), field(label, input, hint), place, h("div.actions", actions));
+  const form = h(
+    "form",
+    { onsubmit, onkeydown: submitKey },
+    h("h2", title),
+    field(label, input, hint),
+    place,
+    h("div.actions", actions),
+  );
   const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, form);
   document.body.append(box);
   box.showModal();

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from metaflow.api.catalog import workflows as workflows
     from metaflow.api.checking import check as check
     from metaflow.api.checking import input_schema as input_schema
+    from metaflow.api.evaluating import evaluate as evaluate
+    from metaflow.api.evaluating import improve as improve
     from metaflow.api.history import History as History
     from metaflow.api.language import Agent as Agent
     from metaflow.api.language import Blocked as Blocked
@@ -45,8 +47,6 @@ if TYPE_CHECKING:
     from metaflow.errors import ProviderError as ProviderError
     from metaflow.errors import StoreError as StoreError
     from metaflow.errors import UsageError as UsageError
-    from metaflow.evals.starting import evaluate as evaluate
-    from metaflow.evals.starting import improve as improve
     from metaflow.outcome import Decision as Decision
     from metaflow.outcome import Outcome as Outcome
     from metaflow.outcome import Request as Request
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api.catalog": "save_workflow workflows",
     "api.checking": "check input_schema",
+    "api.evaluating": "evaluate improve",
     "api.history": "History",
     "api.language": "Agent Blocked Generation SchemaError StepError ToolError agent ask batched chunks clip "
     "limit_length parallel pipeline redact sequence tool validate workflow",
@@ -65,7 +66,6 @@ _EXPORTS = {
     "data.inputs": "load_inputs",
     "engine.rehearsal.report": "Report",
     "errors": "LimitError MetaflowError ProviderError StoreError UsageError",
-    "evals.starting": "evaluate improve",
     "outcome": "Decision Outcome Request",
     "tools.options": "function_tool",
     "usage": "Usage",

@@ -103,7 +103,7 @@ async def _drive(store: Store, run: str, settings: Settings, audience: Audience,
     from metaflow.engine.session import Session
 
     if more.get("conductor") is None and store.document(run, "eval") is not None:
-        from metaflow.evals.conducting import conductor  # the one import upwards: `resume` goes on with evals too
+        from metaflow.evals.conducting import conductor
 
         more["conductor"] = conductor()
     return await Session(store, run, settings, audience, boxes, **more).drive()

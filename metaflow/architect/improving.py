@@ -18,7 +18,8 @@ from metaflow_sandbox.language.text import clip
 from metaflow_sandbox.language.values import with_context
 
 _MOST_CASES, _VALUE_TOKENS = 12, 400
-_FEW_CASES, _FEW_TOKENS = 4, 50
+_FEW_CASES, _FEW_TOKENS = 5, 30
+_FACTS = ("expected", "output", "error", "reason")
 _INSTRUCTION = {
     "type": "object",
     "properties": {"instruction": {"type": "string", "minLength": 1, "maxLength": 400}},
@@ -91,15 +92,22 @@ async def _reword(evidence: Evidence, remarks: list[str], words: dict[str, str])
     node = prompts[-1 - (evidence.round - 1) % len(prompts)]  # the last step first, since it gives the result
     code = ast.get_source_segment(evidence.source, node) or ""
     now = node.value if isinstance(node, ast.Constant) else code
-    failures = "\n\n".join(_shown(each, _FEW_TOKENS) for each in _window(evidence, _FEW_CASES))
-    parts = [with_context(words["instruction"], {"instruction": clip(now, 300)})]
-    parts += [with_context(words["failures"], {"cases": failures}), *remarks, words["ask"]]
+    cases = "\n".join(_in_brief(each, words) for each in _window(evidence, _FEW_CASES))
+    parts = [words["example"], *remarks, words["question"].format(instruction=clip(now, 300), cases=cases)]
     heat = min(0.4 * len(evidence.tried), 1.0)  # asked the same way again, a small model repeats itself
     options: dict[str, Any] = {"schema": _INSTRUCTION, "temperature": heat, "model": "architect", "name": "architect"}
     text = (await agent("\n\n".join(parts), system=words["system"], **options))["instruction"].strip()
     # A prompt that the script builds holds its data, so it stays and the new words follow it.
     new = literal(text) if isinstance(node, ast.Constant) else f"({code}) + " + literal(f"\n\n{text}")
     return _replaced(evidence.source, node, new)
+
+
+def _in_brief(failure: Mapping[str, Any], words: dict[str, str]) -> str:
+    def short(value: Any) -> str:
+        return " ".join(clip(value, _FEW_TOKENS).split())
+
+    facts = [words[name].format(**{name: short(failure[name])}) for name in _FACTS if name in failure]
+    return " ".join([words["case"].format(inputs=" ".join(map(short, list(failure["inputs"].values())[:4]))), *facts])
 
 
 def _prompts(source: str) -> list[ast.expr]:

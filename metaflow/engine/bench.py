@@ -95,16 +95,18 @@ class Bench:
         if not tasks:
             return
         run = self._run
-        if batch.tiers and batch.tiers != self.tiers() and not run.settings.mock:
-            chosen: Json = {tier: self._objects.get(name, name) for tier, name in batch.tiers.items()}
-            run = replace(run, models=Roster(replace(run.settings, **chosen), run.recorder.notify))
-        try:
+        if not batch.tiers or batch.tiers == self.tiers() or run.settings.mock:
             await _Pass(run, batch, len(tasks), done).see_through(tasks)
+            return
+        chosen: Json = {tier: self._objects.get(name, name) for tier, name in batch.tiers.items()}
+        models = Roster(replace(run.settings, **chosen), run.recorder.notify)
+        gap = 60 / run.settings.rpm if run.settings.rpm else 0  # these models keep their own pace
+        try:
+            await asyncio.sleep(gap)
+            await _Pass(replace(run, models=models), batch, len(tasks), done).see_through(tasks)
+            await asyncio.sleep(gap)
         finally:
-            if run is not self._run:
-                await run.models.aclose()
-        if run.settings.rpm:  # the next batch may have models of its own, which keep their own pace
-            await asyncio.sleep(60 / run.settings.rpm)
+            await models.aclose()
 
 
 Conductor = Callable[[Run, list[Draft]], Awaitable[Outcome]]

@@ -1,11 +1,12 @@
 """Builds a stored run's parts in this process, and lets go of them."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import anyio
 
+from metaflow import tracing
 from metaflow.engine.boxes import Boxes
 from metaflow.engine.budget import Budget
 from metaflow.engine.clock import Clock
@@ -20,6 +21,7 @@ from metaflow.outcome import Json
 from metaflow.settings import Settings
 from metaflow.store import Store
 from metaflow.tools import open_toolbox
+from metaflow.tools.keys import Keys
 
 
 @dataclass
@@ -32,6 +34,10 @@ class Seat:
     audience: Audience
     boxes: Boxes
     post: Post | None = None
+
+    def tracers(self, name: str, others: Sequence[tracing.Listener] = ()) -> list[tracing.Listener]:
+        env = self.settings.env
+        return [tracing.listener(env, name, Keys(self.settings).hide, others)] if tracing.wanted(env) else []
 
     @asynccontextmanager
     async def opened(self, spec: Spec, inputs: Json, recorder: Recorder, *, resumed: bool) -> AsyncIterator[Run]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from metaflow import events, tracing
+from metaflow import events
 from metaflow.engine import endings
 from metaflow.engine.context import Run
 from metaflow.engine.drafts import Draft
@@ -14,12 +14,11 @@ from metaflow.engine.lifecycle import Lifecycle
 from metaflow.engine.opening import Seat
 from metaflow.engine.programs import run_program
 from metaflow.engine.recorder import Recorder
-from metaflow.engine.spec import Spec
+from metaflow.engine.spec import BENCHED, Spec
 from metaflow.errors import StoreError, UsageError
 from metaflow.outcome import FINAL, Decision, Json, Outcome, Request
 from metaflow.settings.stored import amended, to_stored
 from metaflow.store import Changes, Lease, Store
-from metaflow.tools.keys import Keys
 from metaflow.usage import Usage
 
 
@@ -51,6 +50,8 @@ class Session(Seat):
         spec = Spec(**self.store.document(self.run, "spec"))
         if resumed and spec.mode == "program":
             raise UsageError(f"Run {self.run} was a Python program, and only scripts can be resumed. Run it again.")
+        if spec.mode in BENCHED and self.conductor is None:
+            raise UsageError(f"Run {self.run} is an eval, which no worker takes. `metaflow resume` goes on with it.")
         drafts = [Draft(**each) for _, each in sorted(self.store.documents(self.run, "script").items())]
         recorder = Recorder(lease, self._listeners(spec))
         outcome, error = None, None
@@ -64,7 +65,8 @@ class Session(Seat):
                     recorder.put("settings", "", self._to_keep(run))
                     if decided:
                         run.people.record(*decided)
-                    recorder.flush()
+                    if self.program is None:  # a program's first call commits in a moment, and is waited for
+                        recorder.flush()
                     outcome = await self._conduct(run, drafts)
         except BaseException as caught:
             error = caught
@@ -99,10 +101,7 @@ class Session(Seat):
 
     def _listeners(self, spec: Spec) -> Sequence[Callable[[events.Event], object]]:
         heard = [self.audience.on_event] if self.audience.on_event else []
-        if not tracing.wanted(self.settings.env):
-            return heard
-        name = PurePath(spec.name or spec.mode).stem
-        return [*heard, tracing.listener(self.settings.env, name, Keys(self.settings).hide, heard)]
+        return [*heard, *self.tracers(PurePath(spec.name or spec.mode).stem, heard)]
 
     def _finish(self, recorder: Recorder, outcome: Outcome) -> Outcome:
         outcome = replace(outcome, usage=recorder.usage)

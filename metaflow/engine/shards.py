@@ -5,9 +5,11 @@ It writes to the run's own journal, in the scope that the call would have had th
 """
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import asdict
 
+from metaflow import events
 from metaflow.engine.attempt import Attempt
 from metaflow.engine.context import Run
 from metaflow.engine.handlers import handlers_for
@@ -18,7 +20,7 @@ from metaflow.engine.people import Waiting
 from metaflow.engine.post import Drained
 from metaflow.engine.recorder import Recorder
 from metaflow.engine.spec import Spec
-from metaflow.outcome import Json
+from metaflow.outcome import Json, Outcome, Status
 from metaflow.store import Changes, Lease, Store
 from metaflow.usage import Usage
 
@@ -39,7 +41,8 @@ async def drive_shard(seat: Seat, scope: str) -> None:
     with Lease(seat.store.database, seat.run, scope) as lease:
         if not is_open(seat.store, seat.run, scope):
             return
-        recorder = Recorder(lease, ())
+        recorder = Recorder(lease, seat.tracers(seat.store.document(seat.run, ORDER, scope)["name"]))
+        recorder.emit(events.RunStart(seat.run, "", False, time.time()), keep=False)
         recorder.status = None
         ending: Json | None = {"recalled": True}
         with recorder.stop:
@@ -47,6 +50,14 @@ async def drive_shard(seat: Seat, scope: str) -> None:
         if ending is not None:
             recorder.put(ENDING, scope, ending)
         recorder.flush()
+        recorder.emit(events.Finish(Outcome(seat.run, _status(ending)), time.time()), keep=False)
+
+
+def _status(ending: Json | None) -> Status:
+    """Only a trace hears of it."""
+    if ending is None or "recalled" in ending:
+        return "interrupted"
+    return "waiting" if "waiting" in ending else "succeeded" if "result" in ending.get("answer", ()) else "failed"
 
 
 def refuse_shard(store: Store, run: str, scope: str, error: Exception) -> None:

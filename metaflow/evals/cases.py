@@ -30,8 +30,8 @@ def load_cases(given: Any, column: str | None, folder: str) -> tuple[list[Case],
     """The cases, and notes on what was read. `column` names what holds the expected value."""
     if isinstance(given, str | os.PathLike):
         name = os.fspath(given).removeprefix("@")
-        stdin = sys.stdin if name == "-" else None
-        values, notes = data.load_inputs([f"cases=@{name}"], folder, stdin and stdin.buffer)
+        stdin = sys.stdin.buffer if name == "-" and sys.stdin else None
+        values, notes = data.load_inputs([f"cases=@{name}"], folder, stdin)
         records = values["cases"]
         if os.path.isdir(os.path.join(folder, name)):  # noqa: PTH112, PTH118 (never raises)
             raise UsageError(f"{name} is a folder, and cases are one file. {_FORM}.")

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 from metaflow import data
-from metaflow.api.bench import Bench, Conductor, Draft
+from metaflow.engine.bench import Bench, Conductor
+from metaflow.engine.drafts import Draft
+from metaflow.engine.workflows import reads_goal, with_goal
 from metaflow.evals.cases import Case
 from metaflow.evals.measuring import Measured, Measurer
 from metaflow.evals.plan import Plan
@@ -72,7 +74,8 @@ class _Course:
         if best is not original:
             after = await self._measurer.measure(name, best, model, "held-out", plan.held_out, before)
             if plan.output:
-                data.write_text(best.source, plan.output)
+                goal = self._bench.spec.goal if reads_goal(best.source) else ""
+                data.write_text(with_goal(best.source, goal), plan.output)
         wrote = None if best is original else plan.output
         return self._ended(best, [after], {"best": name, "gain": after.summary["difference"], "wrote": wrote})
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
-from metaflow.api.bench import Batch, Bench, Done, Draft, Task
+from metaflow.engine.bench import Batch, Bench, Done, Task
+from metaflow.engine.drafts import Draft
 from metaflow.errors import UsageError
 from metaflow.evals import scorers, statistics
 from metaflow.evals.cases import Case
@@ -93,7 +94,8 @@ class Measurer:
         return measured
 
     def _sample(self, case: Case, repeat: int, done: Done) -> Json:
-        score, reason = (0.0, None) if done.result is None else (None, None)
+        score: float | None = 0.0 if done.result is None else None
+        reason: str | None = None
         if score is None and self._plan.scorer in scorers.FREE:
             score, reason = scorers.FREE[self._plan.scorer](done.result, case.expected)
         return {

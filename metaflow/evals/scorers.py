@@ -10,10 +10,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-import metaflow
 from metaflow.errors import UsageError
 from metaflow.evals.cases import Case, spelt
 from metaflow.outcome import Json
+from metaflow_sandbox.language.agent import agent
 
 Score = tuple[float, str | None]
 
@@ -39,7 +39,7 @@ def same(output: Any, expected: Any) -> bool:
 
 
 def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n")).strip()
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\xa0", " ")).strip()
 
 
 def _meant(value: Any) -> Any:
@@ -134,7 +134,7 @@ async def judge(case: Case, goal: str, output: Any, rubric: str | None) -> Json:
     words, has_reference = _words(), case.expected not in (None, "")
     rules = [words["reference"]] * has_reference + ([words["rubric"].format(rubric=rubric)] if rubric else [])
     shown = {"task": goal, "inputs": case.inputs} if goal else {"inputs": case.inputs}
-    verdict = await metaflow.agent(
+    verdict = await agent(
         "\n\n".join([*rules, words["question"]]),
         context={**shown, **({"reference": case.expected} if has_reference else {}), "output": output},
         system=words["system"],

@@ -54,7 +54,7 @@ class Offers:
         if source not in self._schemas:
             async with self._boxes:
                 self._schemas[source] = await metaflow.input_schema(source + "\n", **self._options)
-        schema = self._schemas[source] | {"type": "object"}
+        schema: Json = self._schemas[source] | {"type": "object"}
         try:
             takes_goal = reads_goal(source) and "goal" not in schema.get("properties", {})
         except (SyntaxError, ValueError, RecursionError, MemoryError):  # its run will say what is wrong with it
@@ -96,7 +96,7 @@ class Offers:
                     "The server must be started with --allow-weak-sandbox for that."
                 )
             source = arguments["script"] + "\n"  # with a line end it is source, whatever file it might name
-            given = {"goal": arguments.get("goal"), "inputs": arguments.get("inputs")}
+            given: Json = {"goal": arguments.get("goal"), "inputs": arguments.get("inputs")}
             return results.of_check(await metaflow.check(source, **given, **self._options))
 
 

@@ -45,6 +45,6 @@ def of_run(outcome: Outcome, planned: str | None = None) -> Result:
 
 def of_check(report: "metaflow.Report") -> Result:
     facts = report.to_json()
-    data = {"ok": report.ok, "calls": report.estimate and report.estimate.calls}
+    data: Json = {"ok": report.ok, "calls": report.estimate and report.estimate.calls}
     data |= {name: facts[name] for name in ("findings", "estimate", "tools")} | {"workflows": list(report.workflows)}
     return Result(json.dumps(data, ensure_ascii=False), data, is_error=not report.ok)

@@ -41,6 +41,8 @@ def chat(call: events.ModelCall) -> tuple[str, Json]:
 
 
 def usage(spent: Usage) -> Json:
+    if not (spent.calls or spent.reused):
+        return {}
     return {
         "gen_ai.usage.input_tokens": spent.input_tokens,
         "gen_ai.usage.output_tokens": spent.output_tokens,

@@ -42,8 +42,7 @@ class Spans:
                 self._open[event.step] = self._start(name, event.parent, event.time, about), event.time
             case events.StepFinish() if event.step in self._open:
                 span, _ = self._open.pop(event.step)
-                spent = conventions.usage(event.usage) if event.usage.calls or event.usage.reused else {}
-                self._set(span, spent | {"metaflow.status": event.status})
+                self._set(span, conventions.usage(event.usage) | {"metaflow.status": event.status})
                 self._end(
                     span, event.time, event.status if event.status in ("failed", "aborted") else None, event.error
                 )

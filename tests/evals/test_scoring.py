@@ -15,6 +15,7 @@ from metaflow.evals.plan import hold_out
     ("scorer", "output", "expected", "score"),
     [
         ("exact", " billing\n", "billing", 1),
+        ("exact", "New York", "New\xa0York", 1),
         ("exact", "Billing", "billing", 0),
         ("exact", "cafe\u0301", "café", 1),
         ("exact", "7", "007", 0),

@@ -6,17 +6,21 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-import metaflow
 from metaflow import data
-from metaflow.api.bench import find_script, tiers_of
+from metaflow.api.catalog import workflows
+from metaflow.api.checking import input_schema
 from metaflow.api.options import Options, SettingOptions, StrPath, take_job
 from metaflow.api.running import begin
+from metaflow.engine.budget import require_price
+from metaflow.engine.roster import Roster
+from metaflow.engine.workflows import find_script
 from metaflow.errors import UsageError
 from metaflow.evals import scorers
 from metaflow.evals.cases import Case, load_cases, require_inputs
 from metaflow.evals.conducting import conductor
 from metaflow.evals.plan import Plan, hold_out
 from metaflow.outcome import Json, Outcome
+from metaflow.settings import TIERS, load_settings
 
 if TYPE_CHECKING:
     from metaflow.models.types import Model
@@ -91,7 +95,7 @@ async def _start(
     cases = await _cases(source, given, folder, options)
     scorers.check_cases(cases, scorer, rubric := options.pop("rubric", None))
     variants = _variants(models or [options.get("model")], options)
-    judges = tiers_of(options | dict.fromkeys(("model", "small", "medium", "big"), judge)) if judge else None
+    judges = _tiers(options | dict.fromkeys(("model", *TIERS), judge)) if judge else None
     judges = judges or dict.fromkeys(variants[0]["tiers"], variants[0]["tiers"]["big"])
     plan = Plan(kind, scorer, repeat, variants, judges, rubric, scorer_source, least, output)
     if kind == "improve":
@@ -108,14 +112,28 @@ async def _cases(source: str, given: Cases, folder: str, options: Json) -> list[
     _require("--first", 1 if first is None else first, int, 1, float("inf"))
     shared, job = take_job({"inputs": options.get("inputs")})
     options["inputs"] = data.Inputs(shared, [*notes, *job["notes"]])
-    settings = {name: value for name, value in options.items() if name in SettingOptions.__annotations__}
-    return require_inputs(cases[:first], shared, await metaflow.input_schema(source + "\n", **settings))
+    return require_inputs(cases[:first], shared, await input_schema(source + "\n", **_settings(options)))
+
+
+def _settings(options: Json) -> Json:
+    return {name: value for name, value in options.items() if name in SettingOptions.__annotations__}
+
+
+def _tiers(options: Json) -> dict[str, str]:
+    """The model of each tier; empty if none is set up. Raises UsageError for one of no use."""
+    settings = load_settings(**_settings(options))
+    models = Roster(settings)
+    tiers = {name: model for name, model in models.resolved().items() if name in TIERS}
+    if settings.max_cost is not None:
+        for tier in tiers:
+            require_price(models.get(tier))
+    return tiers
 
 
 def _variants(models: list[Any], options: Json) -> list[Json]:
     found: list[Json] = []
     for model in models:
-        tiers = tiers_of(options | {"model": model})
+        tiers = _tiers(options | {"model": model})
         name = getattr(model, "name", model) or ", ".join(dict.fromkeys(tiers.values())) or "no model"
         if any(name == each["name"] for each in found):
             raise UsageError(f"The model {name} is given twice. For more samples of one model, use --repeat.")
@@ -141,7 +159,7 @@ def _output(kind: str, given: StrPath | None, folder: str, sources: Sequence[obj
     path = Path(folder, Path(given).expanduser()).absolute()
     named = [os.fspath(each) for each in sources if isinstance(each, str | os.PathLike)]
     read = [Path(folder, os.path.expanduser(part)) for each in named for part in (each, each.rpartition("#")[0])]  # noqa: PTH111
-    read += [each.path for each in metaflow.workflows(folder) if each.name in named]
+    read += [each.path for each in workflows(folder) if each.name in named]
     if os.path.exists(path) and any(os.path.isfile(each) and path.samefile(each) for each in read):  # noqa: PTH110, PTH113
         raise UsageError(f"-o {given} is a file that {kind} reads, and it is never overwritten. Name another.")
     if kind == "improve":

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from metaflow import Agent, Request, blocking, events, function_tool, limit_length, redact
 
 NOTES = {
-    "seasons": "Earth's axis is tilted by about 23 degrees, so each hemisphere gets more direct light for half the year.",
+    "seasons": "Earth's axis is tilted by about 23 degrees, so each hemisphere in turn gets more direct light.",
     "tides": "The moon's gravity pulls the oceans into two bulges, and Earth turns beneath them.",
     "photosynthesis": "Plants use light to turn water and carbon dioxide into sugar and oxygen.",
 }

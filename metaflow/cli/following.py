@@ -7,6 +7,7 @@ from typing import Any
 
 import metaflow
 from metaflow import events
+from metaflow.api.tuning import tune_process
 from metaflow.cli import endings, options, scores
 from metaflow.cli.progress import Progress
 from metaflow.cli.prompts import Prompts
@@ -21,6 +22,7 @@ _PLACES = ("store", "config", "env_file")
 
 class Follower:
     def __init__(self, given: dict[str, Any]) -> None:
+        tune_process()
         self._json, self._events, trace = (bool(given.pop(name, None)) for name in ("as_json", "events", "trace"))
         self.for_machines = self._json or self._events
         self._prompts = Prompts.open(stdin_taken=any("=@-" in each for each in given.get("inputs", ())))

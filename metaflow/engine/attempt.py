@@ -23,7 +23,8 @@ T = TypeVar("T")
 class Attempt:
     def __init__(self, run: Run, name: str, handlers: Mapping[str, Handler]) -> None:
         self.run, self.name, self.handlers = run, name, handlers
-        run.recorder.flush()
+        if run.spec.mode != "program":  # which has no earlier attempt to read
+            run.recorder.flush()
         lent = run.store.journal(run.spec.reuse) if run.spec.reuse else ()
         self.past = Past(name, run.store.journal(run.id, shard=name if "/" in name else ""), lent)
         self.aborting = False

@@ -31,6 +31,7 @@ class Lifecycle:
     async def conduct(self) -> None:
         """Go on until the last draft is done, or has failed with nothing left to try."""
         if not self._drafts:
+            await self._warm_up()
             await self._check_fallback()
             if self._run.spec.script is not None:
                 self._add("given", self._run.spec.script)
@@ -49,6 +50,17 @@ class Lifecycle:
                     if origin is None:
                         return
                     await self._write(origin)
+
+    async def _warm_up(self) -> None:
+        """The sandbox is starting on another core, so this is the moment to load a provider's SDK."""
+        script = self._run.spec.script
+        if (
+            script
+            and "agent(" in script.lower()
+            and (model := self._run.models.by_name()["medium"])
+            and not model.embedded
+        ):
+            await model.prepare()
 
     async def _write(self, origin: Origin) -> None:
         from metaflow.architect import Setback, write_script

@@ -5,26 +5,84 @@ for loading certificates and a TLS handshake again.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
+import ssl
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
 
+import aiohttp
 import httpx2
 import openai
+from openai._models import FinalRequestOptions as Route
+
+from metaflow.models.failures import Failure
+
+__all__ = ["Client", "Route", "client_for"]
 
 CONNECT_TIMEOUT = 10.0
 _JSON = "application/json"
-_HEADERS: dict[str, str | openai.Omit] = {
-    "Accept": _JSON,
-    "Content-Type": _JSON,
-    "User-Agent": f"metaflow-agents OpenAI/Python {openai.__version__}",
-}
+_HEADERS = {"Accept": _JSON, "Content-Type": _JSON, "User-Agent": f"metaflow-agents OpenAI/Python {openai.__version__}"}
 
 
 class Client(openai.AsyncOpenAI):
-    """Holds no key, and sends no headers but these and a request's own. The SDK would add OPENAI_* variables."""
+    """Holds no key, and sends no headers but these and a route's own. The SDK would add OPENAI_* variables.
+
+    Working out a request's URL and headers is two fifths of the SDK's time, and gives the same for every call. So
+    it is done once for each route.
+    """
+
+    REFUSED = openai.APIStatusError
+    BROKEN = (
+        openai.APIConnectionError,
+        httpx2.HTTPError,
+        aiohttp.ClientError,
+        aiohttp.http.HttpProcessingError,
+        OSError,
+    )
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._built: dict[object, httpx2.Request] = {}
 
     @property
-    def default_headers(self) -> dict[str, str | openai.Omit]:
+    def default_headers(self) -> dict[str, Any]:
         return _HEADERS
+
+    def route(self, url: str, authorization: str | None, headers: Mapping[str, str]) -> Route:
+        own = {"Authorization": authorization or openai.omit, "x-stainless-retry-count": openai.omit, **headers}
+        return Route.construct(method="post", url=url, headers=own)
+
+    async def send(self, route: Route, content: bytes, *, stream: bool) -> httpx2.Response:
+        options = route.model_copy(update={"content": content})
+        response: httpx2.Response = await self.request(httpx2.Response, options, stream=stream)
+        return response
+
+    def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
+        key = (options.url, *options.headers.items())
+        if (first := self._built.get(key)) is None:
+            first = self._built[key] = super()._build_request(options, **more)
+            for name in ("Content-Length", "Cookie"):  # aiohttp sets both
+                first.headers.pop(name, None)
+        body = httpx2.ByteStream(options.content)
+        request = httpx2.Request("POST", first.url, headers=first.headers, stream=body, extensions=first.extensions)
+        request.read()
+        return request
+
+    @staticmethod
+    def failure(error: BaseException) -> Failure:
+        """The SDK calls every connection error a timeout, so the cause is looked for further down."""
+        chain = [error]
+        while cause := chain[-1].__cause__:
+            chain.append(cause)
+        for each in chain:
+            if isinstance(each, ssl.SSLCertVerificationError):
+                return Failure("address", f"its certificate is not trusted ({each.verify_message}; see SSL_CERT_FILE)")
+        for each in chain:
+            if isinstance(each, aiohttp.ClientConnectorError):
+                refused = isinstance(each.os_error, ConnectionRefusedError)
+                return Failure("unreachable", "the connection was refused" if refused else str(each.os_error))
+            if isinstance(each, aiohttp.ConnectionTimeoutError):
+                return Failure("unreachable", f"no connection within {CONNECT_TIMEOUT:.0f} s")
+        return Failure("passing", f"the connection broke ({type(chain[-1]).__name__})")
 
 
 _Key = tuple[asyncio.AbstractEventLoop, str, str | None]

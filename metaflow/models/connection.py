@@ -1,20 +1,14 @@
-"""One run's requests to one provider, through the openai SDK's raw `post`. Importing this loads the SDK."""
+"""One run's requests to one provider, through the openai SDK's raw requests. The SDK loads when first needed."""
 
 import asyncio
 import base64
 import json
-import ssl
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-import aiohttp
-import httpx2
-import openai
-
 from metaflow.display import escaped
-from metaflow.models.clients import CONNECT_TIMEOUT, Client, client_for
 from metaflow.models.endpoints import Address
 from metaflow.models.failures import Failure, diagnose, one_line
 from metaflow.models.pacing import Gate
@@ -22,8 +16,12 @@ from metaflow.models.sse import EventStream
 from metaflow.models.text import scrubbed
 from metaflow.models.types import Json
 
+if TYPE_CHECKING:
+    import httpx2
+
+    from metaflow.models.clients import Client, Route
+
 _LINGER = 0.5
-_BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -37,35 +35,25 @@ class Connection:
         if parts.username and not address.key:
             pair = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
             self._authorization, self._secrets = f"Basic {pair}", [pair, *secrets]
-        self._urls: dict[str, str] = {}
+        self._routes: dict[str, Route] = {}
         self._client: Client | None = None
-        headers: dict[str, str | openai.Omit] = {
-            "Authorization": self._authorization or openai.omit,
-            "x-stainless-retry-count": openai.omit,
-        }
-        self._options: openai.RequestOptions = {"headers": {**headers, **address.headers}}
 
     async def post(self, path: str, body: Json, on_event: Callable[[Any], None] | None = None) -> Any:
         """The response's JSON, or None once a stream's events have gone to `on_event`. Raises Failure."""
         client = self._client or await self._open()
+        route = self._routes.get(path) or self._route(client, path)
         try:
-            response = await client.post(
-                self._urls.get(path) or self._url(path),
-                cast_to=httpx2.Response,
-                content=scrubbed(_encode(body)).encode(),
-                options=self._options,
-                stream=on_event is not None,
-            )
+            response = await client.send(route, scrubbed(_encode(body)).encode(), stream=on_event is not None)
             if on_event is None:
                 return self._decoded(response.content)
             try:
-                return await self._read_events(response, on_event)
+                return await self._read_events(client, response, on_event)
             finally:
                 await response.aclose()
-        except openai.APIStatusError as error:
+        except client.REFUSED as error:
             raise self._refused(error.response) from None
-        except _BROKEN as error:
-            raise _broken(error) from None
+        except client.BROKEN as error:
+            raise client.failure(error) from None
 
     def error_within(self, value: Any) -> Failure:
         """For an error that came inside a 200."""
@@ -79,9 +67,14 @@ class Connection:
 
     async def aclose(self) -> None:
         self.gate.reset()
-        self._client = None
+        self._client, self._routes = None, {}
 
-    async def _open(self) -> Client:
+    def _route(self, client: "Client", path: str) -> "Route":
+        return self._routes.setdefault(path, client.route(self._url(path), self._authorization, self.address.headers))
+
+    async def _open(self) -> "Client":
+        from metaflow.models.clients import client_for
+
         local = self._parts.scheme == "http" and self._host in ("localhost", "127.0.0.1", "::1")
         self._client = await client_for(self._url(""), self._authorization, local=local)
         return self._client
@@ -89,10 +82,9 @@ class Connection:
     def _url(self, path: str) -> str:
         parts = self._parts
         base = parts.path.rstrip("/").removesuffix("/chat/completions")
-        url = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=base + path, fragment="").geturl()
-        return self._urls.setdefault(path, url)
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2], path=base + path, fragment="").geturl()
 
-    def _refused(self, response: httpx2.Response) -> Failure:
+    def _refused(self, response: "httpx2.Response") -> Failure:
         headers: Mapping[str, str] = response.headers
         if 300 <= response.status_code < 400:
             target = headers.get("location", "nowhere").partition("?")[0]
@@ -109,14 +101,14 @@ class Connection:
             raise self.error_within(value)
         return value
 
-    async def _read_events(self, response: httpx2.Response, on_event: Callable[[Any], None]) -> Any:
+    async def _read_events(self, client: "Client", response: "httpx2.Response", on_event: Callable[[Any], None]) -> Any:
         stream, pieces = EventStream(), response.aiter_bytes()
         async for piece in pieces:
             for event in stream.feed(piece):
                 on_event(self._decoded(event))
             if stream.done:
                 # Reading to the end keeps the connection. The reply is whole, so a server that lingers is left.
-                with suppress(*_BROKEN):
+                with suppress(*client.BROKEN):
                     async with asyncio.timeout(_LINGER):
                         async for _ in pieces:
                             pass
@@ -124,20 +116,3 @@ class Connection:
         for event in stream.feed(b"\n\n"):
             on_event(self._decoded(event))
         return None if stream.begun else self._decoded(stream.body())
-
-
-def _broken(error: BaseException) -> Failure:
-    """The SDK calls every connection error a timeout, so the cause is looked for further down."""
-    chain = [error]
-    while cause := chain[-1].__cause__:
-        chain.append(cause)
-    for each in chain:
-        if isinstance(each, ssl.SSLCertVerificationError):
-            return Failure("address", f"its certificate is not trusted ({each.verify_message}; see SSL_CERT_FILE)")
-    for each in chain:
-        if isinstance(each, aiohttp.ClientConnectorError):
-            refused = isinstance(each.os_error, ConnectionRefusedError)
-            return Failure("unreachable", "the connection was refused" if refused else str(each.os_error))
-        if isinstance(each, aiohttp.ConnectionTimeoutError):
-            return Failure("unreachable", f"no connection within {CONNECT_TIMEOUT:.0f} s")
-    return Failure("passing", f"the connection broke ({type(chain[-1]).__name__})")

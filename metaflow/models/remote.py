@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from importlib import import_module
 
 from metaflow.errors import MetaflowError, UsageError
 from metaflow.models.chat import Chat, Turn
@@ -62,6 +63,9 @@ class RemoteModel(Model):
         except Failure as failure:
             last = failure
         return self._ended(last, patience.tries, call)
+
+    async def prepare(self) -> None:
+        import_module("metaflow.models.clients")
 
     def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         return self.tariff.cost(input_tokens, output_tokens, cached_tokens)

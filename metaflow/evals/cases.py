@@ -90,12 +90,20 @@ def spelt(value: Any) -> Any:
     return value
 
 
+def _is_structured(rule: Any) -> bool:
+    """Whether an input's schema asks for a list or an object, and takes no text."""
+    kinds = {str(each.get("type")) for each in rule.get("anyOf", [rule])} if isinstance(rule, dict) else set()
+    return bool(kinds & {"array", "object"}) and kinds <= {"array", "object", "null"}
+
+
 def require_inputs(cases: Sequence[Case], shared: Json, schema: Json) -> list[Case]:
     """The cases with their inputs spelt as the script spells them. Raises UsageError if none has one that it needs."""
     wanted = {_plain(name): name for name in schema.get("properties", ())}
+    structured = {name for name, rule in schema.get("properties", {}).items() if _is_structured(rule)}
 
     def respelt(inputs: Json) -> Json:
-        return {name if (own := wanted.get(_plain(name), name)) in inputs else own: v for name, v in inputs.items()}
+        named = {name if (own := wanted.get(_plain(name), name)) in inputs else own: v for name, v in inputs.items()}
+        return {name: spelt(value) if name in structured else value for name, value in named.items()}
 
     cases = [Case(each.id, respelt(each.inputs), each.expected, each.goal) for each in cases]
     known = dict.fromkeys([*shared, *(name for each in cases for name in each.inputs)])

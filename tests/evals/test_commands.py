@@ -1,8 +1,9 @@
+import subprocess
 from pathlib import Path
 
-from tests.evals.helpers import ASK
-from tests.harness import cli, fenced, script
-from tests.models.server import prompt_of
+from tests.evals.helpers import ASK, resume
+from tests.harness import cli, fenced, finish, script, start
+from tests.models.server import Stall, prompt_of
 
 
 def test_eval_is_limited_resumed_and_shown(server):
@@ -28,3 +29,18 @@ def test_improve_waits_for_approval_and_reports_the_held_out_gain(server):
     assert '+return await agent("Do "' in cli("improve", script(ASK), "cases.jsonl", "-o", "best.py", exits=3).err
     out = cli("approve", "last").out
     assert "held-out cases: +100.0 points" in out and "may be chance" in out and "Wrote best.py" in out
+
+
+def test_a_killed_eval_resumes_with_its_judge(server):
+    server.script = ["a1", Stall(), {"reason": "the same", "correct": True}]
+    process = start("eval", script(ASK), "-", "--judge", "openai/judge", stdin=subprocess.PIPE)
+    try:
+        process.stdin.write('{"inputs": {"q": "q1"}, "expected": "a1"}\n')
+        process.stdin.close()
+        server.wait_for(2)
+    finally:
+        process.kill()
+        process.stdin = None
+        finish(process)
+    assert resume({"run": "last"})["score"] == 1
+    assert [each["model"] for each in server.requests] == ["worker", "judge", "judge"]

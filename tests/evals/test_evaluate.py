@@ -165,3 +165,18 @@ def test_bad_usage_stores_nothing(options, message):
         evaluate(options.get("source", ASK), cases(2), **{k: v for k, v in options.items() if k != "source"})
     with metaflow.History() as history:
         assert history.runs() == []
+
+
+def test_an_approved_tool_acts_once_for_each_sample_and_a_workflows_calls_are_counted():
+    metaflow.save_workflow("inner", ASK)
+    marks = []
+
+    def mark() -> str:
+        marks.append(1)
+        return "done"
+
+    source = 'await tool("mark")\nreturn await workflow("inner", inputs)\n'
+    models = [knows(name="x/a"), knows(name="x/b")]
+    found = evaluate(source, cases(1), models=models, tools=[mark], approve_tool=["mark"])
+    assert (found["status"], len(marks)) == ("succeeded", 2)
+    assert [(each["score"], each["usage"]["calls"]) for each in found["variants"]] == [(1, 1), (1, 1)]

@@ -78,6 +78,9 @@ def test_columns_give_fields_ids_and_another_name():
     assert [each.id for each in loaded("c.csv", "id,expected\n7,a\n7,b\n")] == ["1", "2"]
     (case,) = require_inputs(loaded("c.csv", "Ticket,expected\nx,a\n"), {}, {"properties": {"ticket": {}}})
     assert case.inputs == {"ticket": "x"}
+    schema = {"properties": {"list": {"type": "array"}, "text": {"type": "string"}}}
+    (case,) = require_inputs(loaded("c.csv", "list,text,expected\n[1],[2],a\n"), {}, schema)
+    assert case.inputs == {"list": [1], "text": "[2]"}
 
 
 @pytest.mark.parametrize(

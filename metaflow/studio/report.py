@@ -115,7 +115,7 @@ def _value(value: Any, depth: int = 0) -> _Markup:
     columns = list(dict.fromkeys(name for row in value for name in row))
     rows = (_tag("tr", *(_tag("td", render(row.get(name, ""))) for name in columns)) for row in value)
     head = _tag("thead", _tag("tr", *(_tag("th", name) for name in columns)))
-    return _tag("div.scroll", _tag("table", head, _tag("tbody", *rows)))
+    return _tag("div.scroll", _tag("table", head, _tag("tbody", *rows)), tabindex="0")
 
 
 def _script(script: Json) -> _Markup:

@@ -1,7 +1,7 @@
 """Runs that the studio drives, and how they outlive it."""
 
-from tests.harness import cli, eventually, finish, script, start
-from tests.models.server import Stall
+from tests.harness import ROOT, cli, eventually, finish, script, start
+from tests.models.server import Stall, calls
 from tests.studio.helper import workflow
 
 
@@ -49,3 +49,17 @@ def test_the_feed_gives_each_event_once(open_studio):
     rest = studio.get(f"runs/{run['run']}/events?after={first['mark']}")
     assert first["events"] + rest["events"] == studio.get(f"runs/{run['run']}/events")["events"]
     assert [each["line"] for each in rest["events"] if each["type"] == "step-start"] == [3]
+
+
+def test_the_example_agent_asks_before_its_tool_acts_and_remembers(server, open_studio):
+    lesson = {"explanation": "The moon pulls.", "quiz_question": "What pulls?"}
+    server.script = [calls(("save_flashcard", {"question": "Tides?", "answer": "The moon."})), lesson]
+    studio = open_studio("--agents", ROOT / "examples" / "study_assistant.py")
+    where = {"thread": "week 1", "resource": "ann", "request_context": {"level": "graduate"}}
+    run = studio.post("runs", agent="tutor", goal="Explain tides.", **where)["run"]
+    [held] = eventually(lambda: studio.get(f"runs/{run}/events")["held"])
+    studio.post(f"runs/{run}/decide", request=held["id"], action="approve")
+    assert studio.settled(run)["result"] == lesson
+    sent = server.requests[1]["messages"]
+    assert "a graduate" in sent[0]["content"] and "Saved." in sent[-1]["content"]
+    assert [each["role"] for each in studio.get("messages?thread=week+1&resource=ann")] == ["user", "assistant"]

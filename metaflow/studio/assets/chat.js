@@ -125,7 +125,7 @@ export async function chatPage(main, signal) {
         h("span", each.thread),
         h("small", each.resource !== "default" && `${each.resource} · `, counted(each.messages, "message")),
       );
-    fill(earlier, all.size > 0 && h("h3", "Remembered threads"), [...all.values()].slice(0, 20).map(row));
+    fill(earlier, all.size > 0 && h("h2", "Remembered threads"), [...all.values()].slice(0, 20).map(row));
   }
 
   function bubble(turn) {

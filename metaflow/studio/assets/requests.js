@@ -44,7 +44,7 @@ function request(run, asked, edit) {
 }
 
 function call({ tool, arguments: values, preview }) {
-  return [h("div.message", h("h4", `Arguments of ${tool}`), h("pre", text(values))), preview && patch(preview)];
+  return [h("div.message", h("h3", `Arguments of ${tool}`), h("pre", text(values))), preview && patch(preview)];
 }
 
 function outlook({ report, actions, isolation }) {

@@ -40,3 +40,12 @@ def postgres():
     real_server.require(servers.postgres_missing())
     with servers.Postgres() as running:
         yield running
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Temporal's tests mostly wait, so they start first. A real model crawls on busy cores, so its tests come last."""
+    for item in items:
+        if item.get_closest_marker("real_model"):
+            item.add_marker(pytest.mark.xdist_group("real_model"))
+    items.sort(key=lambda item: bool(item.get_closest_marker("real_model")) - ("tests/temporal/" in item.nodeid))

@@ -22,13 +22,15 @@ class Dispatch:
     def take(cls, options: dict[str, Any]) -> Self:
         return cls(options.pop("temporal", None), options.pop("task_queue", None), options.pop("detach", None))
 
-    async def connect(self, before: Json | None = None) -> "Queue | None":
+    async def connect(self, mode: str, before: Json | None = None) -> "Queue | None":
         """None if it runs in this process. `before` is where it was last submitted."""
         known = before if before and self.temporal in (None, before["address"]) else {}
         if not (address := self.temporal or known.get("address")):
             if flag := "--detach" if self.detach else "--task-queue" if self.task_queue else None:
                 raise UsageError(f"{flag} is for a run on workers. Add --temporal HOST:PORT.")
             return None
+        if mode not in ("run", "plan", "exec"):
+            raise UsageError("Programs and evals run in their own process. Only goals and scripts go to workers.")
         from metaflow.temporal.queue import Queue
 
         return await Queue.connect(address, known.get("namespace"), self.task_queue or known.get("name"))

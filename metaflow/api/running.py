@@ -10,7 +10,6 @@ from metaflow.api.options import JobOptions, Options, StrPath, take_job
 from metaflow.engine.boxes import Boxes
 from metaflow.engine.spec import BENCHED, Audience, Mode, Spec
 from metaflow.engine.workflows import default_goal, find_script
-from metaflow.errors import UsageError
 from metaflow.outcome import Decision, Json, Outcome
 from metaflow.settings import Settings, load_settings
 from metaflow.settings.ceiling import check_grants
@@ -64,9 +63,7 @@ async def begin(
     if mode in ("exec", *BENCHED):
         job["script"], job["name"] = find_script(script, settings.folder)
         goal = default_goal(job["script"]) if goal is None else goal
-    if dispatch.temporal and mode in ("program", *BENCHED):
-        raise UsageError("Programs and evals run in their own process. Only goals and scripts go to workers.")
-    queue = await dispatch.connect()
+    queue = await dispatch.connect(mode)
     with closing(Boxes(settings)) as boxes, Store(settings.store) as store:
         if start and mode != "program" and not queue:
             boxes.warm()
@@ -86,13 +83,13 @@ async def _go_on(run: str, decision: tuple[str | None, Decision] | None, options
     audience, ceiling, dispatch = _audience(options), options.pop("ceiling", None), Dispatch.take(options)
     with Store(load_settings(**{name: options.get(name) for name in _PLACES}).store) as store:
         row = store.find(run)
+        stored = store.document(row.id, "settings")
         if ceiling is not None:  # before any dispatch, since a worker may have wider grants than whoever asks
-            asked = from_stored(store.document(row.id, "settings"), options)
-            check_grants(asked, load_settings(**ceiling), "this process")
-        if queue := await dispatch.connect(row.queue):
+            check_grants(from_stored(stored, options), load_settings(**ceiling), "this process")
+        if queue := await dispatch.connect(store.document(row.id, "spec")["mode"], row.queue):
             changes = {k: v for k, v in options.items() if k not in _PLACES and v is not None and v != ()}
             return await dispatch.send(store, row.id, queue, audience, decision, changes)
-        settings = from_stored(store.document(row.id, "settings"), options)
+        settings = from_stored(stored, options)
         if row.queue:
             store.set_queue(row.id, None)
         with closing(Boxes(settings)) as boxes:

@@ -17,19 +17,22 @@ def mocked(name, **options):
     outcome = metaflow.blocking(metaflow.execute(EXAMPLES / name, mock=True, **options))
     assert outcome.status in ("succeeded", "partial"), outcome.error
     with metaflow.History() as history:
-        return outcome.result, [step["name"] for step in history.steps(outcome.run)]
+        return outcome.result, history.steps(outcome.run)
 
 
 def test_the_writing_team():
     result, steps = mocked("writing_team.py", inputs={"topic": "tides", "audience": "children"})
-    assert (list(result), steps) == (["research", "draft", "review"], ["Researcher", "Writer", "Reviewer"])
+    assert (list(result), [each["name"] for each in steps]) == (
+        ["research", "draft", "review"],
+        ["Researcher", "Writer", "Reviewer"],
+    )
 
 
 @pytest.mark.parametrize("name", ["content_supervisor.py", "research_supervisor.py"])
 def test_a_supervisor_works_from_the_goal_alone(name):
     result, steps = mocked(name, goal="Write about tides")
     assert "Mock reply" in str(result)
-    assert "supervisor" in [each.lower() for each in steps if each]
+    assert "supervisor" in [each["kind"] for each in steps]
 
 
 def test_the_study_assistant_runs_as_a_program():

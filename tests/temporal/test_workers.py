@@ -68,6 +68,9 @@ def test_a_run_gets_no_grant_that_its_worker_lacks(fleet, tmp_path):
     reads = f'return await tool("read_file", {{"path": "{granted}/a.txt"}})'
     assert execute(reads, temporal=fleet.address, allow_read=[granted]).result == "inside"
     assert execute(reads, temporal=fleet.address).status == "failed"
+    waiting = execute('return await ask("?")', temporal=fleet.address, allow_read=[granted])
+    with pytest.raises(metaflow.UsageError, match="this process was not started with"):
+        decide(waiting, True, ceiling={})  # as a studio with no grants would
     for more in ({"allow_read": [tmp_path]}, {"allow_write": [granted]}, {"model": "local/stranger/model"}):
         refused = execute("return 1", temporal=fleet.address, **more)
         assert (refused.status, "the worker was not started with" in refused.error) == ("failed", True)

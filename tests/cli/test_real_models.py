@@ -1,0 +1,29 @@
+"""The whole spine on a real, tiny model. Its answers are poor, so only their shape is checked."""
+
+import pytest
+
+from tests import real_server
+from tests.harness import cli, script
+
+pytestmark = pytest.mark.real_model
+EMBEDDED = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def test_the_embedded_engine_writes_a_script_that_is_approved_and_runs():
+    real_server.require(real_server.embedded_missing())
+    waiting = cli("run", "Name one colour.", "-m", EMBEDDED, "--no-fallback", "--json", exits=3)
+    assert (waiting.json["usage"]["calls"], "agent(" in waiting.json["script"]) == (1, True)
+    done = cli("approve", "last", "--json", exits=None).json
+    assert done["status"] in ("succeeded", "partial"), done["error"]
+    assert done["result"]
+
+
+def test_llama_cpp_gives_typed_answers_that_are_not_paid_for_twice():
+    real_server.require(real_server.server_missing())
+    job = script('return await parallel([agent(f"Is {n} even?", schema=bool, temperature=0) for n in (2, 3)])')
+    with real_server.llama_server() as url:
+        options = {"env": {"OPENAI_BASE_URL": url, "METAFLOW_MODEL": "openai/any"}}
+        first = cli("exec", job, "--json", **options).json
+    again = cli("exec", job, "--json", "--reuse", "last", **options).json
+    assert ([type(each) for each in first["result"]], first["usage"]["estimated"]) == ([bool, bool], False)
+    assert (again["result"], again["usage"]["calls"]) == (first["result"], 0)

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import metaflow
 from metaflow import events
+from metaflow.architect.texts import table
 
 GOALS = Path(__file__).with_name("goals.json")
 ENDINGS = ("first time", "after repair", "fallback", "not at all")
@@ -50,13 +51,24 @@ def has_shape(result, shape, items):
     return isinstance(result, str if shape == "text" else dict)
 
 
-def misses(case, steps, result):
+def is_copied(script):
+    """A small architect may hand back the task or column of an example, or JSON where a task should be."""
+    examples = [
+        example for family in ("steps", "items") for example in table("architect/plan.toml")[family]["examples"]
+    ]
+    texts = [step["task"] for example in examples for step in example.get("steps", ())]
+    texts += [f'"{column["name"]}": {{' for example in examples for column in example.get("columns", ())]
+    return any(text in script for text in [*texts, '\'{"name":'])
+
+
+def misses(case, steps, outcome):
     """The expectations that the run did not meet."""
-    expect = case["expect"]
+    expect, result = case["expect"], outcome.result
     items = len(case["inputs"][expect["each"]]) if "each" in expect else 0
     rows = result if has_shape(result, "rows", items) else [{}]
     met = {name: getattr(steps, name) >= expect.get(name, 0) for name in ("agents", "at_once", "in_turn")} | {
         "at_most": steps.agents <= expect.get("at_most", steps.agents),
+        "own words": not is_copied(outcome.script or ""),
         "each": steps.at_once >= items,
         "result": "result" not in expect or has_shape(result, expect["result"], items),
         "columns": all(any(part in name.lower() for name in row) for part in expect.get("columns", ()) for row in rows),
@@ -87,7 +99,7 @@ async def measure(case, folder, models):
     return {
         "id": case["id"],
         "ending": ending_of(outcome),
-        "misses": misses(case, steps, outcome.result),
+        "misses": misses(case, steps, outcome),
         "seconds": time.monotonic() - start,
         "outcome": outcome.to_json(),
     }

@@ -11,11 +11,14 @@ from typing import Any
 from metaflow.architect import texts
 from metaflow.architect.brief import Brief
 from metaflow.architect.literals import group, indented, literal
+from metaflow.architect.plan import REWRITES
 from metaflow.architect.shapes import Source, listed, piece_size, sources
 from metaflow.architect.static import helpers_for
 from metaflow.architect.steps import Step, link
 
 Json = dict[str, Any]
+
+_WORD = re.compile(r"[^\W_]{3,}")
 
 
 def compile_plan(plan: Json, brief: Brief, remarks: Sequence[str] = ()) -> str:
@@ -49,34 +52,37 @@ class _Compiler:
     def _over(self, source: Source) -> list[str]:
         """The work on each item of an input, and then the steps or the layout that make the result."""
         value = f"inputs[{literal(source.name)}]"
-        task = self.plan["each"].strip() or self.goal
-        rewrites = self.plan.get("reply") == "new text" and not self.plan.get("steps")
+        # A rewrite is of the whole text, whatever else the plan says: combining would only cut it short.
+        rewrites = self.plan["kind"] in REWRITES and self.wants in (None, "text", "files")
         if source.kind == "text" and rewrites:
-            return [self._returned(f"await {self._rewrite(task, value, literal(source.name))}")]
+            return [self._returned(f"await {self._rewrite(value, literal(source.name))}")]
         if source.kind == "files" and rewrites:
-            call, end = self._rewrite(task, 'item["text"]', 'item["path"]'), ["return as_files(items, answers)"]
+            call = self._rewrite('item["text"]', 'item["path"]')
+            end = [self._laid_out()]
         else:
-            schema, end = self._ending(source)
+            task, schema, end = self._ending(source)
             call = self._ask_about_item(source, task, schema)
         items = f"chunks({value}, PIECE)" if source.kind == "text" else value
         spread = f"items = {items}\nanswers = await pipeline(items, work_on, return_exceptions=True)"
         return [f"async def work_on(item):\n{indented(f'return await {call}')}\n", spread, *end]
 
-    def _ending(self, source: Source) -> tuple[Json | None, list[str]]:
-        """The schema of one item's answer, and the code that makes the result of all the answers."""
-        lists = listed(self.brief)
+    def _ending(self, source: Source) -> tuple[str, Json | None, list[str]]:
+        """The task for one item, the schema of its answer, and the code that makes the result of all the answers."""
+        lists, task = listed(self.brief), f"{self.goal}\n{self.words['each']}"
         is_whole = lists is None if self.wants == "schema" else source.kind == "text" and self.wants != "table"
-        if self.plan.get("steps") or is_whole:
+        if self.plan.get("then") == "combine" or is_whole:
             notes = "succeeded(answers)\nnotes = await condense(GOAL, as_report(items, answers))"
-            return None, [notes, *self._steps(on_notes=True)]
+            return self.words["notes"], None, [notes, *self._steps(on_notes=True)]
         if lists:
             rows = "succeeded(answers)"
-            return lists["item"], [
-                f"return {rows}" if lists["key"] is None else f"return {{{literal(lists['key'])}: {rows}}}"
-            ]
+            result = rows if lists["key"] is None else f"{{{literal(lists['key'])}: {rows}}}"
+            return task, lists["item"], [f"return {result}"]
         if "columns" in self.plan:
-            return _row(self.plan["columns"]), ['return as_rows(items, answers, ITEM["required"])']
-        return None, [f"return {'as_files' if self.wants == 'files' else 'as_report'}(items, answers)"]
+            return task, _row(self.plan["columns"], self.goal), ['return as_rows(items, answers, ITEM["required"])']
+        return task, None, [self._laid_out()]
+
+    def _laid_out(self) -> str:
+        return f"return {'as_files' if self.wants == 'files' else 'as_report'}(items, answers)"
 
     def _ask_about_item(self, source: Source, task: str, schema: Json | None) -> str:
         label, value = ('item["path"]', 'item["text"]') if source.kind == "files" else ('"item"', "item")
@@ -88,8 +94,8 @@ class _Compiler:
             tools=self.plan.get("tools", ()),
         )
 
-    def _rewrite(self, task: str, text: str, name: str) -> str:
-        arguments = [literal(task), text, "shared" if self.shared else "{}", *_tools(self.plan.get("tools", ()))]
+    def _rewrite(self, text: str, name: str) -> str:
+        arguments = ["GOAL", text, "shared" if self.shared else "{}", *_tools(self.plan.get("tools", ()))]
         return group("rewrite(", [*arguments, f"name={name}"], ")")
 
     def _steps(self, on_notes: bool) -> list[str]:
@@ -101,7 +107,7 @@ class _Compiler:
         if self.wants == "table":
             schema = {
                 "type": "array",
-                "items": _row(self.plan["columns"]),
+                "items": _row(self.plan["columns"], self.goal),
                 "minItems": 1,
                 "maxItems": self.plan["rows"],
             }
@@ -146,10 +152,14 @@ def _distinct(names: Sequence[str], taken: Sequence[str]) -> list[str]:
     return seen[len(taken) :]
 
 
-def _row(columns: Sequence[Json]) -> Json:
+def _row(columns: Sequence[Json], goal: str) -> Json:
+    """A small model runs on with columns that nobody asked for, and makes up choices. The goal bears out the rest."""
+    goal = goal.casefold()
+    named = [each for each in columns if any(word[:5] in goal for word in _WORD.findall(each["name"].casefold()))]
     properties = {}
-    for column in columns:
+    for column in named if 0 < 2 * len(named) < len(columns) else columns:
         choices = list(dict.fromkeys(filter(None, map(str.strip, column["choices"]))))
+        choices = choices if all(choice.casefold() in goal for choice in choices) else []
         cell = {"type": "string", "enum": choices} if len(choices) > 1 else {"type": "string", "maxLength": 1000}
         properties[column["name"].strip() or "result"] = cell
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

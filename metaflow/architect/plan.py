@@ -1,7 +1,8 @@
 """The request to a small architect, which fills in a JSON plan under constrained decoding.
 
 A small model gets each choice wrong some of the time, so the plan has only the fields that the brief leaves open:
-what `--schema`, the output's format and the inputs' kinds already settle is not asked.
+what `--schema`, the output's format and the inputs' kinds already settle is not asked. Work on items has no free
+task either: asked for one, a small model copies an example's, so each item is given the goal itself.
 """
 
 import json
@@ -12,7 +13,6 @@ from metaflow.architect import texts
 from metaflow.architect.brief import Brief, Setback
 from metaflow.architect.request import open_problems
 from metaflow.architect.shapes import listed, sources
-from metaflow.data import preview
 from metaflow_sandbox.language.text import clip
 from metaflow_sandbox.language.values import with_context
 
@@ -20,10 +20,12 @@ Json = dict[str, Any]
 
 _MAX_STEPS = 8
 _TASK = 300
+REWRITES = ("translate", "rewrite", "correct")
+_KINDS = [*REWRITES, "summarise", "review", "label", "extract", "answer"]
+"""A small model cannot say whether a task rewrites its text, but it can pick the goal's verb."""
 _MAX_TOOLS = 12
 """The most tools that are described. A plan can name any."""
 _GOAL_TOKENS = 1000
-_SAMPLE_TOKENS = 250
 _ROWS = {"type": "integer", "minimum": 1, "maximum": 200}
 """A small model needs an end to its list, and the goal is what should set it."""
 
@@ -32,10 +34,10 @@ def plan_request(brief: Brief, setbacks: Sequence[Setback]) -> Json:
     """The arguments for `agent()`."""
     words, schema = texts.table("architect/plan.toml"), plan_schema(brief)
     fields = schema["properties"]
-    family = words["items" if "each" in fields else "steps"]
+    family = words["steps" if "steps" in fields else "items"]
     rules = " ".join([family["system"], *(family[name] for name in fields if name in family)])
     examples = [_example(example, fields) for example in family["examples"]]
-    parts = [*_tools(brief, words), *_problem(setbacks, words), _question(brief, setbacks, words, fields)]
+    parts = [*_tools(brief, words), *_problem(setbacks, words), _question(brief, setbacks, words)]
     return {
         "system": rules,
         "prompt": "\n\n".join([*examples, *parts]),
@@ -52,26 +54,23 @@ def plan_schema(brief: Brief) -> Json:
     wants = "schema" if brief.schema is not None else brief.wants
     if not found:
         table = {"columns": columns, "rows": _ROWS} if wants == "table" else {}
-        return _record({"steps": _steps(1, _MAX_STEPS, tools), **table})
-    kinds = {each.kind for each in found}
+        return _record({"steps": _steps(tools), **table})
     fields = {"input": _choice([each.name for each in found])} if len(found) > 1 else {}
-    fields |= {"each": _text(_TASK), **tools}
+    fields |= {"kind": _choice(_KINDS), **tools}
+    if wants in (None, "text") or (wants == "schema" and not (listed(brief) or {}).get("rows")):
+        fields["then"] = _choice(["stop", "combine"])
     if wants == "table" or (wants is None and found[0].kind in ("table", "list")):
         fields["columns"] = columns
-    if (wants == "files" and kinds & {"files", "text"}) or (wants in (None, "text") and kinds == {"text"}):
-        fields["reply"] = _choice(["new text", "answer"])
-    if wants in (None, "text") or (wants == "schema" and not (listed(brief) or {}).get("rows")):
-        fields["steps"] = _steps(0, _MAX_STEPS - 2, tools)
     return _record(fields)
 
 
-def _steps(least: int, most: int, tools: Json) -> Json:
+def _steps(tools: Json) -> Json:
     """Left free, a small model may say that its first step uses earlier results, and then repeats that for the rest."""
     first, later = (
         _record({"name": _text(24), "task": _text(_TASK), "uses_earlier_results": {"type": "boolean", **rule}, **tools})
         for rule in ({"const": False}, {})
     )
-    return _list(later, least, most) | {"prefixItems": [first]}
+    return _list(later, 1, _MAX_STEPS) | {"prefixItems": [first]}
 
 
 def _record(fields: Json) -> Json:
@@ -109,11 +108,6 @@ def _problem(setbacks: Sequence[Setback], words: Json) -> list[str]:
     return [with_context(words["problem"].format(attempt=len(setbacks) + 1), {"error": clip(last_line, 60)})]
 
 
-def _question(brief: Brief, setbacks: Sequence[Setback], words: Json, fields: Json) -> str:
+def _question(brief: Brief, setbacks: Sequence[Setback], words: Json) -> str:
     remarks = [words["remark"].format(remark=clip(each.text, 200)) for each in setbacks if each.kind == "remark"]
-    question = " ".join([f"Goal: {clip(brief.goal, _GOAL_TOKENS)}", *remarks]) + "\nPlan:"
-    if "columns" not in fields or "each" not in fields:
-        return question
-    # A column's choices cannot be told from the goal alone.
-    samples = {"inputs": clip(preview(dict(brief.inputs)), _SAMPLE_TOKENS)}
-    return f"{with_context(words['inputs'], samples)}\n\n{question}"
+    return " ".join([f"Goal: {clip(brief.goal, _GOAL_TOKENS)}", *remarks]) + "\nPlan:"

@@ -124,7 +124,7 @@ def test_a_lone_step_is_given_the_goal_itself():
 
 def test_every_row_comes_back_in_order_and_a_failed_one_is_marked():
     worker = Worker(lambda ask: REFUSAL if '"8"' in ask.data["item"] else {"id": "x", "mood": "glad"})
-    plan = {"each": "Label.", "columns": [{"name": "id", "choices": []}, {"name": "mood", "choices": ["glad", "sad"]}]}
+    plan = {"kind": "label", "columns": [{"name": "id", "choices": []}, {"name": "mood", "choices": ["glad", "sad"]}]}
     outcome = planned(plan, worker=worker, wants="table", inputs={"rows": ROWS})
     assert outcome.status == "partial"
     assert outcome.result[0] == {"id": "007", "error": "own", "id_new": "x", "mood": "glad", "error_new": ""}
@@ -132,9 +132,27 @@ def test_every_row_comes_back_in_order_and_a_failed_one_is_marked():
     assert marks == [("007", "glad", False), ("8", "", True), ("9", "glad", False)]
 
 
-def test_a_step_after_the_items_reads_all_their_answers():
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [(["Moods", "why"], ["Moods", "why"]), (["mood", "id", "risk"], ["mood"]), (["a", "b"], ["a", "b"])],
+)
+def test_a_list_of_columns_that_runs_on_is_cut_to_those_in_the_goal(names, kept):
+    plan = {"kind": "label", "columns": [{"name": name, "choices": []} for name in names]}
+    assert list(planned(plan, "Give the moods.", wants="table", inputs={"rows": ["x"]}).result[0]) == ["item", *kept]
+
+
+def test_each_item_is_given_the_goal_and_held_only_to_choices_that_it_lists():
+    columns = [{"name": "mood", "choices": ["Glad", "sad"]}, {"name": "topic", "choices": ["low", "high"]}]
+    goal, worker = "Give the mood (glad or sad) and topic.", Worker()
+    planned({"kind": "label", "columns": columns}, goal, worker, "table", inputs={"rows": ["x"]})
+    [ask] = worker.asks
+    assert ask.prompt.startswith(goal)
+    assert [cell.get("enum") for cell in ask.schema["properties"].values()] == [["Glad", "sad"], None]
+
+
+def test_a_merge_after_the_items_reads_all_their_answers():
     worker = Worker(lambda ask: "the digest" if "notes" in ask.data else f"about {[*ask.data.values()][-1]}")
-    plan = {"each": "Sum up.", "steps": [step("editor", "Merge.")]}
+    plan = {"kind": "summarise", "then": "combine"}
     outcome = planned(plan, worker=worker, wants="text", inputs={"pages": files(a="cats", b="dogs")})
     assert worker.given("notes") == ["## a.md\n\nabout cats\n\n## b.md\n\nabout dogs"]
     assert outcome.result == "the digest"

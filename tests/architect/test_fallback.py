@@ -70,7 +70,7 @@ def test_a_rewrite_never_sends_or_changes_code(through):
 
     worker = choosing("rewrite", rule)
     job = {"worker": worker, "wants": "files", "inputs": {"docs": files(tea=PAGE, bad="Hard.", empty="")}}
-    fallen_back(**job) if through == "fallback" else planned({"each": "Shout.", "reply": "new text"}, **job)
+    fallen_back(**job) if through == "fallback" else planned({"kind": "rewrite"}, **job)
     written = {path.name: path.read_text() for path in Path("out").iterdir()}
     shouted = PAGE.replace("Tea", "TEA").replace("Boil water", "BOIL WATER").replace("Pour it", "POUR IT")
     assert written == {"tea.md": shouted, "empty.md": ""}

@@ -31,7 +31,7 @@ def test_label_a_table(server, way):
             return ["category", "urgency"]
         return REFUSAL if "Dark" in prompt else {"category": "other", "urgency": "high" if "500" in prompt else "low"}
 
-    plan = {"each": "Label it.", "columns": [{"name": name, "choices": []} for name in ("category", "urgency")]}
+    plan = {"kind": "label", "columns": [{"name": name, "choices": []} for name in ("category", "urgency")]}
     command = ["Label each ticket with a category and urgency", "-i", "tickets=@tickets.csv", "-o", "labelled.csv"]
     job(server, way, "label_tickets.py", plan, work, *command, partial=True)
     rows = list(csv.DictReader(Path("labelled.csv").read_text(encoding="utf-8-sig").splitlines()))
@@ -52,7 +52,7 @@ def test_review_code(server, way):
         )
 
     command = ["Review every file for bugs", "-i", "files=@src/**/*.py", "-o", "review.md"]
-    job(server, way, "review_files.py", {"each": "Review it.", "steps": []}, work, *command)
+    job(server, way, "review_files.py", {"kind": "review", "then": "stop"}, work, *command)
     found = re.findall(r"## (\S+)\n\n.*?(\w+) is wrong", Path("review.md").read_text())
     assert found == [("src/shop/prices.py", "discounted"), ("src/stats.py", "mean")]
 
@@ -62,7 +62,7 @@ def test_translate_a_folder(server, way):
         return {"value": "rewrite"} if schema else "# 安装" if "Install" in prompt else "# 用法"
 
     command = ["Translate to Chinese, leaving code alone", "-i", "docs=@docs", "--out-dir", "docs-zh"]
-    job(server, way, "translate_docs.py", {"each": "Translate it.", "reply": "new text"}, work, *command)
+    job(server, way, "translate_docs.py", {"kind": "translate"}, work, *command)
     assert {path.as_posix(): path.read_text(encoding="utf-8") for path in Path("docs-zh").rglob("*.md")} == {
         "docs-zh/install.md": "# 安装\n\n```sh\npip install teapot  # needs Python 3.11\n```\n",
         "docs-zh/guides/usage.md": '# 用法\n\n```python\nteapot.brew("green", minutes=3)\n```\n',

@@ -36,7 +36,9 @@ def _row(variant: Json) -> list[str]:
     score = ["-", f"{done:,} of {variant['total']:,} done"]
     if variant["score"] is not None:
         score = [f"{variant['score']:.1%}", "{:.1%} to {:.1%}".format(*variant["interval"])]
-    spent = [f"{usage['input_tokens'] + usage['output_tokens']:,}", dollars(usage["cost"]).removeprefix("cost ")]
+    tokens = f"{usage['input_tokens'] + usage['output_tokens']:,}"
+    tokens += f" ({counted(usage['reused'], 'call')} reused)" * bool(usage["reused"])
+    spent = [tokens, dollars(usage["cost"]).removeprefix("cost ")]
     time = f"{duration(variant['seconds'] / done)} each" if done else ""
     return [name, *score, f"{variant['passed']:,}/{done:,}", f"{variant['failed']:,}", *spent, time]
 

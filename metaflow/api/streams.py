@@ -6,7 +6,9 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from metaflow import events
+from metaflow.errors import UsageError
 from metaflow.events import Event
+from metaflow_sandbox.language.results import Generation
 
 
 class Stream:
@@ -21,6 +23,7 @@ class Stream:
         self._news = asyncio.Event()
         self._task: asyncio.Future[Any] | None = None
         self._readers = 0
+        self._left = False
 
     @property
     def full_stream(self) -> AsyncIterator[Event]:
@@ -29,11 +32,14 @@ class Stream:
 
     @property
     def text_stream(self) -> AsyncIterator[str]:
-        """The agent's own text. If it has to start its answer over, an empty line comes first."""
+        """The agent's own text. After a tool call, or if it has to start over, an empty line comes first."""
         return self._text()
 
-    def __await__(self) -> Generator[Any, None, Any]:
-        return self._started().__await__()
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self._read()
+
+    def __await__(self) -> Generator[Any, None, Generation]:
+        return self._result().__await__()
 
     async def __aenter__(self) -> Self:
         return self
@@ -43,8 +49,22 @@ class Stream:
 
     async def aclose(self) -> None:
         if self._task is not None:
-            self._task.cancel()
+            if not self._finished():
+                self._left = self._task.cancel() or self._left
             await asyncio.gather(self._task, return_exceptions=True)
+
+    def _finished(self) -> bool:
+        return bool(self._events) and isinstance(self._events[-1], events.Finish)
+
+    async def _result(self) -> Generation:
+        try:
+            generation: Generation = await self._started()
+        except asyncio.CancelledError:
+            # Passed on, it would end the caller's task in silence, as though that had been cancelled.
+            if self._left and not ((caller := asyncio.current_task()) and caller.cancelling()):
+                raise UsageError("This stream was left early, which cancelled its call: it has no result.") from None
+            raise
+        return generation
 
     def _started(self) -> asyncio.Future[Any]:
         if self._task is None:
@@ -71,8 +91,7 @@ class Stream:
                 task.result()
         finally:
             self._readers -= 1
-            finished = self._events and isinstance(self._events[-1], events.Finish)
-            if not self._readers and not finished:
+            if not self._readers and not self._finished():
                 await self.aclose()
 
     async def _text(self) -> AsyncIterator[str]:
@@ -82,6 +101,8 @@ class Stream:
                 match event:
                     case events.StepStart() if root is None:
                         root = event.step
+                    case events.StepStart(parent=parent) if parent == root and said:  # what it said before a tool call
+                        gap = "\n\n"
                     case events.StepRetry() if event.step == root and said:
                         gap = "\n\n"
                     case events.TextDelta() if event.step == root:

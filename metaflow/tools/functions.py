@@ -14,6 +14,7 @@ from metaflow.tools.options import default_name, options_of
 from metaflow.tools.tool import Json, Tool, ToolFailure, require_name, usable
 from metaflow_sandbox.language.concurrency import resolve
 from metaflow_sandbox.language.errors import SchemaError
+from metaflow_sandbox.language.runtime import RUNTIME
 from metaflow_sandbox.language.schemas import Shape, shape_of
 from metaflow_sandbox.language.values import to_json
 
@@ -51,7 +52,9 @@ def tool_from_function(function: Callable[..., Any]) -> Tool:
             if inspect.iscoroutinefunction(function):
                 result = await call()
             else:
-                result = await resolve(await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=threads))
+                result = await resolve(
+                    await anyio.to_thread.run_sync(_apart, call, abandon_on_cancel=True, limiter=threads)
+                )
         except SystemExit as error:
             raise ToolFailure(f"{name} tried to exit, with {error.code!r}") from None
         try:
@@ -69,6 +72,12 @@ def tool_from_function(function: Callable[..., Any]) -> Tool:
         run=run,
         guard=typed,
     )
+
+
+def _apart(call: Callable[[], Any]) -> Any:
+    """A thread cannot join the run, which lives on the event loop. What it asks for is a run of its own."""
+    RUNTIME.set(None)  # type: ignore[arg-type]  # in the thread's copy of the context
+    return call()
 
 
 def _written(function: Any) -> Any:

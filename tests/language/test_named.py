@@ -85,7 +85,7 @@ def test_a_sequence_passes_outputs_on_and_nests_a_supervisor():
         (lambda: Agent("a", agents=[Agent("finish")]), "other than FINISH"),
         (lambda: Agent("a", workflow="vote", system="x"), "stands for a workflow"),
         (lambda: Agent("a", message_filter=[]), "must be a function"),
-        (lambda: Agent("a", input_processors=str.upper), "list of functions"),
+        (lambda: Agent("a", input_processors="upper"), "list of functions"),
         (lambda: Agent("a", is_task_complete={"scorers": [len], "strategy": "most"}), '"all" or "any"'),
         (lambda: Agent("a")("?", resource="ada"), "unexpected keyword argument 'resource'"),
         (lambda: Agent("a")("?", max_steps=0), "at least 1"),

@@ -220,8 +220,9 @@ def test_on_iteration_complete_gives_feedback_on_an_answer_and_stops():
 @pytest.mark.parametrize(
     ("hook", "gives", "message"),
     [
-        ("on_delegation_start", False, r'"reject": str; it gave a bool'),
-        ("on_delegation_start", {"proceed": False}, "it gave 'proceed'"),
+        ("on_delegation_start", "no", r'"reject": str; it gave a str'),
+        ("on_delegation_start", {"skip": True}, "it gave 'skip'"),
+        ("on_iteration_complete", True, "it gave a bool"),
         ("on_delegation_complete", {"feedback": 3}, "it gave 'feedback': int"),
         ("on_iteration_complete", "stop", '"stop": bool'),
         ("message_filter", None, "must return a list"),

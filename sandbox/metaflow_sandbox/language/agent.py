@@ -1,7 +1,7 @@
 """`agent()`: one question to a model."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from metaflow_sandbox.language.call import Call
 from metaflow_sandbox.language.concurrency import resolve
@@ -13,7 +13,27 @@ from metaflow_sandbox.language.tools import listed_tools, tools_by_name
 from metaflow_sandbox.language.turns import Conversation, converse, opening
 from metaflow_sandbox.language.values import to_text, with_context
 
+T = TypeVar("T")
 
+
+class _Keywords(TypedDict, total=False):
+    context: Mapping[Any, Any] | None
+    model: Any
+    system: str | Callable[[Json], Any] | None
+    name: str | None
+    tools: Iterable[Any]
+    max_tokens: int | None
+    temperature: float | None
+    max_steps: int
+    thread: str | None
+
+
+@overload
+def agent(prompt: str, *, schema: None = None, **keywords: Unpack[_Keywords]) -> Call[str]: ...
+@overload
+def agent(prompt: str, *, schema: type[T], **keywords: Unpack[_Keywords]) -> Call[T]: ...
+@overload
+def agent(prompt: str, *, schema: Any, **keywords: Unpack[_Keywords]) -> Call[Any]: ...
 def agent(
     prompt: str,
     *,

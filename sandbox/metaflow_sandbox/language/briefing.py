@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from metaflow_sandbox.language import wording
@@ -33,13 +33,16 @@ class Assignment:
     passed: Mapping[Any, Any] = field(default_factory=dict)
     conversation: str = ""
     thread: str | None = None
+    earlier: Sequence[str] = ()
+    """The messages of a supervisor's thread, which open the conversation as far as there is room."""
 
     @property
     def known(self) -> dict[str, Any]:
         return {str(label): value for label, value in {**self.passed, **self.context, **self.outputs}.items()}
 
     def request(self, shown: Mapping[Any, Any]) -> str:
-        lead = with_context(self.prompt, {"conversation so far": self.conversation} if self.conversation else None)
+        said = "\n\n".join(filter(None, (*self.earlier, self.conversation)))
+        lead = with_context(self.prompt, {"conversation so far": said} if said else None)
         return with_context(lead, shown)
 
     def input_for(self, shape: Shape) -> dict[Any, Any]:
@@ -75,6 +78,7 @@ async def _admitted(agent: "Agent", job: Assignment) -> Assignment:
         await clean({label: value for label, value in job.passed.items() if label not in {**context, **job.outputs}}),
         job.conversation and await processed(job.conversation, agent.input_processors),
         job.thread,
+        job.earlier and await processed(job.earlier, agent.input_processors),
     )
 
 
@@ -93,8 +97,8 @@ class Brief:
         self.system = self._filled(template)
         # What the system text already holds is not paid for twice.
         placed = set(_BRACES.findall(template))
-        shown = {k: v for k, v in {**job.context, **job.outputs}.items() if str(k) not in placed}
-        self.request = job.request(shown)
+        self._shown = {k: v for k, v in {**job.context, **job.outputs}.items() if str(k) not in placed}
+        self.request = job.request(self._shown)
 
     @classmethod
     async def prepare(cls, agent: "Agent", job: Assignment, step: Step) -> "Brief":
@@ -117,6 +121,21 @@ class Brief:
         messages = opening(system, request, self.history)
         talk = Conversation(messages, self.model, None, tools, agent.max_tokens, agent.temperature, agent.max_steps)
         talk.remembered = len(self.history)
+        quoted, earlier = self.request, self.job.earlier
+
+        def forget_quoted(talk: Conversation) -> bool:
+            nonlocal quoted, earlier
+            if not earlier:
+                return False
+            earlier = earlier[2 * -(-len(earlier) // 4) :]
+            self.job = replace(self.job, earlier=earlier)
+            self.request = self.job.request(self._shown)
+            at = int(bool(system))
+            talk.messages[at] = {"role": "user", "content": self.request + talk.messages[at]["content"][len(quoted) :]}
+            quoted = self.request
+            return True
+
+        talk.forget_quoted = forget_quoted
         return talk
 
     async def answer(self, talk: Conversation) -> Any:

@@ -26,6 +26,11 @@ class Call(Coroutine[Any, Any, T]):
         if self._running is None:
             if RUNTIME.get(None) is None:
                 self._running = host().run(lambda: self._start(None), self._options or {})
+            elif self._options:  # dropping them would lift a limit, or mix two users' threads
+                raise TypeError(
+                    f"the {self._name}() call has options for a run of its own ({', '.join(self._options)}), and is "
+                    "awaited inside another run, such as parallel()'s: use asyncio.gather, or give them to execute()"
+                )
             else:
                 self._running = self._start(self._line)
         return self._running

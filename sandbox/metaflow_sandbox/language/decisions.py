@@ -63,6 +63,14 @@ class DecisionShape(Shape):
         names = [self._route(each) for each in (data if isinstance(data, list) else [data])]
         return Decision([(name, "") for name in names if name != FINISH][:_MOST_AT_ONCE], bare=True)
 
+    def is_decision(self, text: str, *, names: bool) -> bool:
+        """Whether `text` only routes. A delegate's bare name counts if `names`, since it may also be an answer."""
+        try:
+            decision = self.salvage(text, "")
+        except SchemaError:
+            return False
+        return plain(text) != "[]" and (names or not (decision.bare and decision.tasks))
+
     def _route(self, word: object) -> str:
         for route in self._routes:
             if isinstance(word, str) and plain(word) == plain(route):

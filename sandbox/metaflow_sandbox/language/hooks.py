@@ -1,7 +1,8 @@
 """What hooks are given, and what they may give back."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from metaflow_sandbox.language.concurrency import resolve
@@ -16,10 +17,39 @@ _DECISIONS: dict[str, dict[str, type]] = {
     "on_delegation_complete": {"feedback": str, "bail": bool},
     "on_iteration_complete": {"feedback": str, "stop": bool},
 }
+# The spellings that people and models bring from other frameworks.
+_SYNONYMS = {
+    "on_delegation_start": {
+        "modified_prompt": "prompt",
+        "modified_max_steps": "max_steps",
+        "rejection_reason": "reason",
+    },
+    "on_delegation_complete": {"stop": "bail"},
+    "on_iteration_complete": {"bail": "stop"},
+}
+
+
+class Event:
+    """Reads as `event.text`, `event["text"]` and `event.get("text")`."""
+
+    __slots__ = ()
+    __iter__ = None  # or `"word" in event` would try event[0]
+
+    def _names(self: Any) -> list[str]:
+        computed = [name for name, each in vars(type(self)).items() if isinstance(each, property)]
+        return [*(each.name for each in fields(self)), *computed]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names():
+            raise KeyError(f"the event has no {name!r}; it has {', '.join(self._names())}")
+        return getattr(self, name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._names() else default
 
 
 @dataclass(frozen=True, slots=True)
-class DelegationEvent:
+class DelegationEvent(Event):
     """For `on_delegation_start`, `message_filter` and `on_delegation_complete`, which alone sees a result."""
 
     delegate: str
@@ -33,7 +63,7 @@ class DelegationEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class IterationEvent:
+class IterationEvent(Event):
     """For `on_iteration_complete` and scorers. `result` is the answer if `finished`, or else the latest result."""
 
     prompt: str
@@ -47,17 +77,38 @@ class IterationEvent:
     request_context: Json
 
 
-async def consult(agent: object, name: str, event: object) -> Json:
+async def call_hook(hook: Hook, event: Event) -> Any:
+    """A hook takes the event, or those of its fields that its parameters name."""
+    try:
+        parameters = list(inspect.signature(hook).parameters.values())
+    except ValueError:  # a builtin
+        return await resolve(hook(event))
+    wanted = [p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    # A lone `result` or `iteration` is as likely to be a name for the event itself.
+    if parameters and len(wanted) < 2 and wanted not in (["text"], ["messages"]):
+        return await resolve(hook(event))
+    known = event._names()
+    if unknown := [name for name in wanted[1:] if name not in known]:
+        raise TypeError(
+            f"{getattr(hook, '__name__', 'a hook')} has the parameter {unknown[0]!r}: "
+            f"a hook takes one event, or any of {', '.join(known)}"
+        )
+    return await resolve(hook(*(event.get(name, event) for name in wanted)))
+
+
+async def consult(agent: object, name: str, event: Event) -> Json:
     """A hook's decision, checked. It is empty where the hook has nothing to say."""
     hook: Hook | None = getattr(agent, name)
-    decision = None if hook is None else await resolve(hook(event))
+    decision = None if hook is None else await call_hook(hook, event)
     if decision is None:
         return {}
+    if isinstance(decision, bool) and name == "on_delegation_start":  # elsewhere True could as well mean "stop"
+        decision = {"proceed": decision}
     allowed = _DECISIONS[name]
     if not isinstance(decision, Mapping):
         wrong = f"a {type(decision).__name__}"
     else:
-        given = {key: value for key, value in decision.items() if value is not None}
+        given = _respelt(name, decision)
         misfits = [key for key, value in given.items() if not isinstance(value, allowed.get(key, ()))]
         if not misfits:
             return given
@@ -66,8 +117,21 @@ async def consult(agent: object, name: str, event: object) -> Json:
     raise TypeError(f"{name} must return None to go on, or a dict with any of {keys}; it gave {wrong}")
 
 
+def _respelt(name: str, decision: Mapping[str, Any]) -> Json:
+    given = {_SYNONYMS[name].get(key, key): value for key, value in decision.items() if value is not None}
+    halt = list(_DECISIONS[name])[-1]
+    for key in ("proceed", "continue"):
+        if isinstance(given.get(key), bool) and not given.pop(key):
+            given[halt] = given.get(halt) or True
+    if isinstance(given.get(halt), bool):
+        reason = given.pop("reason", None)
+        if halt == "reject" and given.pop(halt):
+            given[halt] = reason or "a hook turned it down"
+    return given
+
+
 async def let_through(message_filter: Hook, event: DelegationEvent) -> list[Json]:
-    chosen = await resolve(message_filter(event))
+    chosen = await call_hook(message_filter, event)
     if not isinstance(chosen, list | tuple) or not all(
         isinstance(each, Mapping) and "role" in each and "content" in each for each in chosen
     ):

@@ -1,17 +1,17 @@
 """One call of a named agent, supervisor or not: brief it, iterate until it is done, and release the result."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from metaflow_sandbox.language import wording
 from metaflow_sandbox.language.briefing import Assignment, Brief
-from metaflow_sandbox.language.errors import SchemaError, StepError
+from metaflow_sandbox.language.errors import Blocked, SchemaError, StepError
 from metaflow_sandbox.language.hooks import IterationEvent, consult
 from metaflow_sandbox.language.processors import processed
 from metaflow_sandbox.language.results import Generation, Tokens
 from metaflow_sandbox.language.runtime import Step
-from metaflow_sandbox.language.schemas import Shape
+from metaflow_sandbox.language.schemas import Shape, shape_of
 from metaflow_sandbox.language.scorers import Scorers, Scoring
 from metaflow_sandbox.language.supervisor import Supervisor
 from metaflow_sandbox.language.threads import remember
@@ -33,13 +33,14 @@ async def invoke(agent: "Agent", job: Assignment, line: int | None) -> Generatio
                 Supervisor(brief, invoke) if agent.agents else (WorkflowWorker if agent.workflow else Worker)(brief)
             )
             result, reason = await _Iterations(worker).run()
+            outputs = await _released_outputs(agent, worker.outputs)
             result = await _released(brief, result)
         text = to_text(result)
         if (agent.output_processors or not brief.streamed) and brief.shape is None and not HUSHED.get():
             step.note("text", text=text)
         if job.thread is not None:
             remember(step, job.thread, brief.request, text)
-        outputs = worker.outputs | ({agent.output_key: result} if agent.output_key else {})
+        outputs |= {agent.output_key: result} if agent.output_key else {}
         generation = Generation(
             result, text, outputs, worker.steps, worker.talk.tool_results, usage, reason is None, reason
         )
@@ -72,6 +73,17 @@ async def _released(brief: Brief, result: Any) -> Any:
         return brief.shape.typed(Shape(brief.shape.text).check(changed))
     except SchemaError as error:
         raise SchemaError(f"after the output processors the answer no longer fits its schema: {error}") from None
+
+
+async def _released_outputs(agent: "Agent", outputs: dict[str, Any]) -> dict[str, Any]:
+    """Delegates' outputs go on to later agents and into `sequence`'s result, so they pass the processors too."""
+    released = {}
+    for key, value in outputs.items():
+        with suppress(Blocked, SchemaError):  # a draft that may not leave does not sink an answer that may
+            changed = await processed(value, agent.output_processors, "output")
+            typed = changed is not value and hasattr(type(value), "model_fields")
+            released[key] = shape_of(type(value)).typed(changed) if typed else changed
+    return released
 
 
 class _Iterations:

@@ -89,7 +89,8 @@ class Agent:
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise TypeError(f"{name} must be a function that takes one event, not {type(hook).__name__}")
         for name in _PROCESSORS:
-            processors = getattr(self, name)
+            if callable(processors := getattr(self, name)) or processors is None:
+                object.__setattr__(self, name, processors := [processors] if processors else [])
             if not isinstance(processors, list | tuple) or not all(map(callable, processors)):
                 raise TypeError(f"{name} must be a list of functions, such as {name}=[limit_length(500)]")
         if self.is_task_complete is not None:

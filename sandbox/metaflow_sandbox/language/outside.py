@@ -7,6 +7,7 @@ from metaflow_sandbox.language.call import Call
 from metaflow_sandbox.language.errors import SchemaError, StepError
 from metaflow_sandbox.language.runtime import RUNTIME, Json, Step
 from metaflow_sandbox.language.schemas import shape_of
+from metaflow_sandbox.language.turns import HUSHED
 from metaflow_sandbox.language.values import to_json
 
 _NO_DEFAULT: Any = object()
@@ -48,9 +49,8 @@ def workflow(name: str, inputs: Mapping[str, Any] | None = None, *, goal: str | 
 
     async def start(line: int | None) -> Any:
         with Step("workflow", name, line) as step:
-            answer = await step.perform(
-                {"kind": "workflow", "name": name, "inputs": to_json(dict(inputs or {})), "goal": goal}
-            )
+            effect = {"kind": "workflow", "name": name, "inputs": to_json(dict(inputs or {})), "goal": goal}
+            answer = await step.perform(effect | ({"unreleased": True} if HUSHED.get() else {}))
             if "error" in answer:
                 raise StepError(answer["error"])
             return answer["result"]

@@ -30,6 +30,8 @@ class Runtime(ABC):
         self.step_ids = itertools.count(1)
         self.threads: dict[str, Any] = {}
         """The conversations that this run has opened; threads.py keeps them."""
+        self.too_long: dict[str, int] = {}
+        """By model, the size of the shortest request with a history that it has had no room for."""
 
     @abstractmethod
     def perform(self, effect: Json, step: int | None) -> Awaitable[Json]:

@@ -2,12 +2,14 @@
 
 import json
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from metaflow_sandbox.jsonschema import compile_schema
 from metaflow_sandbox.language.errors import InputError, SchemaError
 from metaflow_sandbox.language.runtime import RUNTIME
 from metaflow_sandbox.language.values import to_json
+
+T = TypeVar("T")
 
 
 class Shape:
@@ -96,6 +98,10 @@ def _type_shape(schema: Any, spelling: str) -> Shape:
     return _TypeShape(schema)
 
 
+@overload
+def validate(value: Any, schema: type[T]) -> T: ...
+@overload
+def validate(value: Any, schema: Any) -> Any: ...
 def validate(value: Any, schema: Any) -> Any:
     """The checked, typed value. Raises SchemaError naming the field."""
     return shape_of(schema).check(value)

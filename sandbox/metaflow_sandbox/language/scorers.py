@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from metaflow_sandbox.language import wording
-from metaflow_sandbox.language.concurrency import parallel, resolve
-from metaflow_sandbox.language.hooks import Hook, IterationEvent
+from metaflow_sandbox.language.concurrency import parallel
+from metaflow_sandbox.language.hooks import Event, Hook, IterationEvent, call_hook
 from metaflow_sandbox.language.runtime import Json
 
 _VERDICT = {
@@ -27,7 +27,7 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
-class Scoring:
+class Scoring(Event):
     """For `on_complete`, each time that an answer has been scored."""
 
     complete: bool
@@ -57,13 +57,13 @@ class Scorers:
         judges = {at: _judged(each, event) for at, each in enumerate(self.scorers) if _is_judge(each)}
         verdicts = await parallel(judges) if len(judges) > 1 else {at: await each for at, each in judges.items()}
         scores = [
-            verdicts[at] if at in verdicts else _read(getattr(each, "__name__", "scorer"), await resolve(each(event)))
+            verdicts.get(at) or _read(getattr(each, "__name__", "scorer"), await call_hook(each, event))
             for at, each in enumerate(self.scorers)
         ]
         complete = (all if self.strategy == "all" else any)(each.passed for each in scores)
         scoring = Scoring(complete, scores, event.result, event.iteration, event.request_context)
         if self.on_complete is not None:
-            await resolve(self.on_complete(scoring))
+            await call_hook(self.on_complete, scoring)
         return scoring
 
 
@@ -77,13 +77,15 @@ async def _judged(judge: Any, event: IterationEvent) -> Score:
 
 
 def _read(name: str, verdict: object) -> Score:
-    match verdict:
-        case int(score) | float(score) if 0 <= score <= 1:
-            return Score(name, float(score), score == 1, "")
-        case [int(score) | float(score), str(reason)] | {"score": int(score) | float(score), "reason": str(reason)} if (
-            0 <= score <= 1
-        ):
-            return Score(name, float(score), score == 1, reason)
+    given: Any = dict(verdict) if hasattr(type(verdict), "model_fields") else verdict  # type: ignore[call-overload]
+    if isinstance(given, list | tuple) and len(given) == 2:
+        given = {"score": given[0], "reason": given[1]}
+    elif not isinstance(given, Mapping):
+        given = {"score": given}
+    passed = next((given[key] for key in ("passed", "complete", "ok") if isinstance(given.get(key), bool)), None)
+    score, reason = given.get("score", passed), given.get("reason") or given.get("feedback") or ""
+    if isinstance(score, int | float) and 0 <= score <= 1 and isinstance(reason, str):
+        return Score(name, float(score), score == 1 if passed is None else passed, reason)
     raise TypeError(
         f"the scorer {name} must return True, False or a score from 0 to 1, alone or as (score, reason); "
         f"it gave {verdict!r:.80}"

@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from metaflow_sandbox.language import wording
 from metaflow_sandbox.language.briefing import Assignment, Brief, placeholders
 from metaflow_sandbox.language.concurrency import parallel
-from metaflow_sandbox.language.decisions import FINISH, Decision, DecisionShape, plain
+from metaflow_sandbox.language.decisions import Decision, DecisionShape, plain
 from metaflow_sandbox.language.errors import SchemaError, StepError
 from metaflow_sandbox.language.hooks import DelegationEvent, consult, let_through
 from metaflow_sandbox.language.ledger import Ledger
@@ -44,8 +45,10 @@ class Supervisor(Worker):
         roster = "\n".join(f"- {name}: {each.description or each.role or name}" for name, each in self._team.items())
         system = "\n\n".join(filter(None, (brief.system, wording.PROTOCOL.format(roster=roster))))
         self.talk = brief.talk(system, brief.request, brief.tools)
-        self.talk.shape, self.talk.quiet = DecisionShape(list(self._team)), True
-        self._opening = [*brief.history, {"role": "user", "content": brief.job.request(brief.job.context)}]
+        self._routes = DecisionShape(list(self._team))
+        self.talk.shape, self.talk.quiet = self._routes, True
+        self._only_routes = False
+        """Whether the latest decision was a bare name."""
         self._since: list[Json] = []
         """What happened after the request, as `message_filter` sees it."""
         self._remarks: list[str] = []
@@ -53,6 +56,7 @@ class Supervisor(Worker):
 
     async def advance(self, iteration: int) -> Progress:
         decision = await self._decide()
+        self._only_routes = decision.bare
         if not decision.tasks:
             # A bare FINISH comes from a model that was told only to route, so it is not asked to write.
             as_it_is = decision.bare and self._ledger.results and self.brief.shape is None
@@ -75,8 +79,11 @@ class Supervisor(Worker):
         # A fresh conversation: after a run of JSON decisions a small model would answer with one more.
         request = "\n\n".join([with_context(brief.request, data), *closing])
         result = await brief.answer(brief.talk(brief.system, request, {}))
-        if brief.shape is None and self._ledger.results and plain(result) in map(plain, [FINISH, *self._team]):
+        results = self._ledger.results
+        if brief.shape is None and self._routes.is_decision(result, names=bool(results) or self._only_routes):
             brief.retract("the reply was a route, not an answer")
+            if not results:
+                raise StepError("no delegate gave a result, and the model gave a route in place of an answer")
             return to_text(self._latest)
         return result
 
@@ -99,7 +106,9 @@ class Supervisor(Worker):
     async def _clear(self, name: str, task: str, iteration: int) -> _Order | None:
         """Put a delegation to the hooks, and gather what the delegate will see."""
         agent, delegate = self.brief.agent, self._team[name]
-        messages = [dict(each) for each in (*self._opening, *self._since)]
+        history, own = self.brief.history, self.brief.job
+        opening = [*history, {"role": "user", "content": own.request(own.context)}]
+        messages = [dict(each) for each in (*opening, *self._since)]
         event = DelegationEvent(name, task, iteration, messages, self.brief.step.runtime.request_context)
         job = Assignment(task, {}, self._ledger.labelled(self.brief.job.outputs), self.brief.job.known)
         obstacle = self._obstacle(delegate, job)
@@ -111,9 +120,11 @@ class Supervisor(Worker):
         event = replace(event, prompt=decision.get("prompt", task))
         if "max_steps" in decision:
             delegate = replace(delegate, max_steps=decision["max_steps"])
-        seen = await let_through(agent.message_filter, event) if agent.message_filter else self._opening
-        lines = [f"{each['role']}: {to_text(each['content'])}" for each in seen if each["content"] != event.prompt]
-        return _Order(delegate, task, replace(job, prompt=event.prompt, conversation="\n\n".join(lines)), event)
+        seen = await let_through(agent.message_filter, event) if agent.message_filter else opening
+        lines = [_line(each) for each in seen if each["content"] != event.prompt]
+        earlier = list(takewhile(set(map(_line, history)).__contains__, lines))
+        job = replace(job, prompt=event.prompt, earlier=earlier, conversation="\n\n".join(lines[len(earlier) :]))
+        return _Order(delegate, task, job, event)
 
     def _obstacle(self, delegate: "Agent", job: Assignment) -> str | None:
         if self._ledger.is_repeat(delegate.name, job.prompt):
@@ -188,3 +199,7 @@ class Supervisor(Worker):
     def _tell(self, text: str) -> None:
         self._since.append({"role": "user", "content": text})
         say(self.talk, text)
+
+
+def _line(message: Json) -> str:
+    return f"{message['role']}: {to_text(message['content'])}"

@@ -11,7 +11,7 @@ from typing import Any
 from metaflow_sandbox.language.call import Call
 from metaflow_sandbox.language.concurrency import resolve
 from metaflow_sandbox.language.errors import SchemaError, StepError, ToolError
-from metaflow_sandbox.language.runtime import RUNTIME, Json, Step
+from metaflow_sandbox.language.runtime import ITEM, RUNTIME, Json, Step
 from metaflow_sandbox.language.schemas import shape_of
 from metaflow_sandbox.language.text import clip
 from metaflow_sandbox.language.values import to_json
@@ -107,7 +107,8 @@ async def answer_calls(calls: list[Json], tools: Mapping[str, Tool], line: int |
             content = clip(result, RESULT_TOKENS)
         except StepError as error:
             error.dismiss()  # the model reads it and decides what to do
-            content = f"Error: {error}"
+            # Which item of a fan-out its agent is means nothing to the model.
+            content = f"Error: {error}".replace(f", {ITEM.get()}: ", ": ", 1)
         return {"role": "tool", "tool_call_id": call["id"], "content": content}
 
     return await asyncio.gather(*map(answer, calls))

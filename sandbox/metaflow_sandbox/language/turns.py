@@ -1,6 +1,6 @@
 """The one agent loop: ask, run the tools that the model calls, check the reply, ask again with the complaint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,9 @@ from metaflow_sandbox.language.errors import SchemaError, StepError
 from metaflow_sandbox.language.results import Tokens
 from metaflow_sandbox.language.runtime import Json, Step
 from metaflow_sandbox.language.schemas import Shape
+from metaflow_sandbox.language.text import count_tokens
 from metaflow_sandbox.language.tools import Tool, answer_calls
+from metaflow_sandbox.language.values import to_text
 
 REASKS = 2
 _HOPELESS = ("refusal", "overflow", "rejected")
@@ -33,6 +35,8 @@ class Conversation:
     max_steps: int = 10
     remembered: int = 0
     """How many of the messages, after any system message, are a thread's history."""
+    forget_quoted: Callable[["Conversation"], bool] | None = None
+    """Shortens a history that the request quotes, as a delegate's does its supervisor's. False if none is left."""
     tool_results: list[Json] = field(default_factory=list)
     quiet: bool = False
     final: bool = False
@@ -57,7 +61,10 @@ class Conversation:
 async def converse(step: Step, talk: Conversation) -> Any:
     """Go on until the model gives an acceptable answer, and give that."""
     reasks = tool_turns = 0
+    too_long = step.runtime.too_long
     while True:
+        while talk.remembered and talk.model in too_long and _size(talk) >= too_long[talk.model]:
+            _forget(talk)  # without spending a call to hear the same again
         answer = await step.perform(talk.effect())
         for tally in TALLIES.get():
             tally.count(answer.get("usage", {}))
@@ -73,8 +80,7 @@ async def converse(step: Step, talk: Conversation) -> Any:
                 return _value(talk.shape, answer)
             except SchemaError as error:
                 problem = {"kind": "schema", "message": str(error)}
-        if problem["kind"] == "overflow" and talk.remembered:
-            _forget(talk)
+        if problem["kind"] == "overflow" and _made_room(talk, too_long):
             continue
         if problem["kind"] in _HOPELESS:
             raise StepError(problem["message"])
@@ -82,7 +88,8 @@ async def converse(step: Step, talk: Conversation) -> Any:
             talk.final = True  # that turn was not constrained, so it costs no re-ask
         elif (reasks := reasks + 1) > REASKS:
             raise SchemaError(f"{problem['message']} (asked {reasks} times)")
-        step.note("step-retry", reason=problem["message"])
+        # A complaint may quote the reply.
+        step.note("step-retry", reason="the reply was not accepted" if HUSHED.get() else problem["message"])
         _complain(talk, answer, problem)
 
 
@@ -92,6 +99,20 @@ def _value(shape: Shape | None, answer: Json) -> Any:
     if "problem" in answer:
         return shape.salvage(answer["text"], answer["problem"]["message"])
     return shape.typed(answer["value"])
+
+
+def _made_room(talk: Conversation, too_long: dict[str, int]) -> bool:
+    if not talk.remembered:
+        return talk.forget_quoted is not None and talk.forget_quoted(talk)
+    too_long[talk.model] = _size(talk)
+    _forget(talk)
+    return True
+
+
+def _size(talk: Conversation) -> int:
+    """Everything that takes room, so that a call with many tools does not cost a plain one its history."""
+    sent = [talk.messages, talk.shape and talk.shape.text, [tool.spec for tool in talk.tools.values()]]
+    return count_tokens(to_text(sent)) + (talk.max_tokens or 0)
 
 
 def _forget(talk: Conversation) -> None:

@@ -30,7 +30,7 @@ def request_for(run: Run, drafts: Sequence[Draft], repairs: int) -> Request:
         "grants": {name: value for name in (*GRANTS, "approve_tool") if (value := getattr(settings, name))},
         "tools": [{"name": name, "acts": run.toolbox.tools[name].acts} for name in report.tools],
         "isolation": run.store.document(run.id, "isolation"),
-        "fallback": None if draft.origin == "fallback" else run.spec.fallback,
+        "fallback": None if draft.origin == "fallback" else run.fallback,
         "repairs_left": repairs - repairs_used(drafts),
         "inputs": run.spec.notes,
         "first": run.spec.first,
@@ -72,10 +72,10 @@ async def make_room(run: Run, draft: Draft, spare_calls: int) -> None:
     offer = needed + needed // 10 + 1  # some replies are asked for again
     problem = f"The script needs at least {estimate.least_calls:,} calls, and --max-calls is {allowed}"
     problem += f", with {spent} spent." if spent else "."
-    if not run.people.present:
-        raise LimitError(f"{problem} It was not started; --max-calls {offer} should do.")
     details = {"max_calls": offer}
     request = Request(f"limit-{draft.number}-{allowed}", "limit", f"{problem} Raise it to {offer}?", None, details)
+    if not run.people.present and not run.people.has_decided(request):
+        raise LimitError(f"{problem} It was not started; --max-calls {offer} should do.")
     if await run.people.decide(request) != Decision("approve"):
         raise LimitError(f"{problem} It was not started.")
     run.budget.max_calls = offer

@@ -25,7 +25,7 @@ class Attempt:
         self.run, self.name, self.handlers = run, name, handlers
         if run.spec.mode != "program":  # which has no earlier attempt to read
             run.recorder.flush()
-        lent = run.store.journal(run.spec.reuse) if run.spec.reuse else ()
+        lent = [run.store.journal(each) for each in run.lenders]
         self.past = Past(name, run.store.journal(run.id, shard=name if "/" in name else ""), lent)
         self.aborting = False
         """Calls in flight are being cut off."""

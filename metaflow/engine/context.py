@@ -37,10 +37,17 @@ class Run:
     boxes: Boxes
     resumed: bool
     post: Post | None
+    lenders: list[str]
+    """The runs whose answers --reuse may take, the nearest first."""
 
     @property
     def inputs(self) -> dict[str, Any]:
         return self.all_inputs if self.spec.first is None else data.first(self.all_inputs, self.spec.first)
+
+    @property
+    def fallback(self) -> Json | None:
+        """The one that the run began with, unless a later command has said --no-fallback."""
+        return None if self.settings.fallback is False else self.spec.fallback
 
     @property
     def wants(self) -> Literal["table", "text", "files"] | None:

@@ -54,9 +54,9 @@ class Sandboxed:
                         case "effect":
                             scope.take(frame["id"], frame["step"], frame["effect"])
                         case "cancel":
-                            scope.withdraw(frame["id"], abort=frame["abort"])
+                            scope.cancel(frame["id"], timed_out=frame["abort"])
                         case "result" if not scope.ended.done():
-                            scope.ended.set_result(frame["value"])
+                            scope.succeed(frame["value"])
                 self._check_idle()
         except ScriptError as error:
             scope.end(error)

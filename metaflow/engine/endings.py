@@ -16,6 +16,10 @@ EXPECTED = (Waiting, Declined, Drained, LimitError, ProviderError, StoreError)
 """These end in an Outcome. Any other error is raised as well."""
 
 
+class Hopeless(UsageError):
+    """The user's slip lies in what is stored with the run, so only a new run can mend it."""
+
+
 def concluded(run: str, drafts: Sequence[Draft], result: Any) -> Outcome:
     outcome, last = _so_far(run, drafts), drafts[-1]
     if last.state == "failed":
@@ -37,6 +41,8 @@ def stopped(run: str, drafts: Sequence[Draft], error: BaseException | None) -> O
             return replace(outcome, status="queued", error=None, resumable=False)
         case LimitError():
             return replace(outcome, status="limited")
+        case Hopeless():
+            return replace(outcome, resumable=False)
         case MetaflowError():
             return outcome
         case Exception():

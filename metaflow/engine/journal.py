@@ -9,7 +9,7 @@ import hashlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
-from metaflow.store import Entry
+from metaflow.store import Entry, Store
 
 Slot = tuple[str, int]
 """A key and its occurrence."""
@@ -21,15 +21,30 @@ def key_of(request: str) -> str:
     return hashlib.blake2b(request.encode(), digest_size=16).hexdigest()
 
 
+def lenders(store: Store, run: str | None) -> list[str]:
+    """The run named by --reuse, and behind a trial or a run that ended early, the one that it was reusing.
+
+    A whole run has copied all that it needed, so a nightly `--reuse last` reads one journal, not a year's.
+    """
+    found = []
+    while run and (spec := store.document(run, "spec")):
+        found.append(run)
+        trial = spec["mode"] == "plan" or spec["first"] or store.document(run, "settings")["values"]["mock"]
+        run = spec["reuse"] if trial or store.find(run).status not in ("succeeded", "partial") else None
+    return found
+
+
 class Past:
-    def __init__(self, scope: str, own: Iterable[Entry], lent: Iterable[Entry] = ()) -> None:
-        """`own` is this run's journal, and `lent` that of the run named by --reuse."""
+    def __init__(self, scope: str, own: Iterable[Entry], lent: Iterable[Iterable[Entry]] = ()) -> None:
+        """`own` is this run's journal, and `lent` are those of its lenders."""
         attempt, _, self._shard = scope.partition("/")
         self.replays: defaultdict[str, deque[Entry]] = defaultdict(deque)
         self.intents: Counter[tuple[str, Slot]] = Counter()
         """How often this attempt has started each action, by scope."""
         self.earlier_actions: set[Slot] = set()
         """Those that earlier attempts started."""
+        self.strayed = False
+        """A replay has left its recorded course, so it may come to the same action in other words."""
         self._pool: defaultdict[Slot, deque[Entry]] = defaultdict(deque)
 
         earlier = []
@@ -47,7 +62,8 @@ class Past:
         self._offered = {entry.sample for entries in self.replays.values() for entry in entries}
         if attempt.startswith("s"):  # an architect that is asked again must answer again
             self._offer([entry for entry in earlier if entry.scope.startswith("s")], _SHARED_WITHIN_A_RUN)
-        self._offer(list(lent), ("model",))
+        for entries in lent:
+            self._offer(list(entries), ("model",))
 
     def _offer(self, entries: list[Entry], kinds: tuple[str, ...]) -> None:
         if self._shard:  # shards cannot see what the others take, so each keeps to its own forerunner if it has one

@@ -9,11 +9,12 @@ from metaflow.engine.attempt import Attempt
 from metaflow.engine.context import Run
 from metaflow.engine.drafts import Draft, Origin, SetbackKind, State, next_origin, repeats_a_failure
 from metaflow.engine.drivers import Sandboxed, Trusted
+from metaflow.engine.endings import Hopeless
 from metaflow.engine.handlers import handlers_for
 from metaflow.engine.handlers.memory import remember
 from metaflow.engine.people import Declined
 from metaflow.engine.rehearsal import Report, Stage, inspect_script, rehearse
-from metaflow.errors import ScriptError, UsageError
+from metaflow.errors import ScriptError
 from metaflow.outcome import Json, Request
 from metaflow.settings.schema import DEFAULT_REPAIRS
 
@@ -46,7 +47,7 @@ class Lifecycle:
                 case "checked" | "done":
                     return
                 case _:
-                    origin = next_origin(self._drafts, self._repairs, self._run.spec.fallback is not None)
+                    origin = next_origin(self._drafts, self._repairs, self._run.fallback is not None)
                     if origin is None:
                         return
                     await self._write(origin)
@@ -106,12 +107,12 @@ class Lifecycle:
 
     async def _check_fallback(self) -> None:
         """A slip in the user's own fallback should not wait for the moment when it is needed."""
-        fallback = self._run.spec.fallback
+        fallback = self._run.fallback
         if fallback and fallback["name"] is not None:
             async with self._run.boxes.take() as box:
                 report = await inspect_script(fallback["source"], self._stage(), box)
             if not report.ok:
-                raise UsageError(f"The fallback {fallback['name']} cannot run: {'; '.join(map(str, report.errors))}")
+                raise Hopeless(f"The fallback {fallback['name']} cannot run: {'; '.join(map(str, report.errors))}")
 
     async def _approve(self, draft: Draft) -> None:
         run = self._run
@@ -154,7 +155,7 @@ class Lifecycle:
                 raise ScriptError(f"the result does not fit {wanted}: {complaint}", kind="SchemaError")
         except ScriptError as error:
             if error.kind == "InputError" and draft.origin == "given":
-                raise UsageError(f"{error.message.partition(': ')[2]}. Give them with -i NAME=VALUE.") from None
+                raise Hopeless(f"{error.message.partition(': ')[2]}. Give them with -i NAME=VALUE.") from None
             return self._fail(draft, "fault", str(error), f"{error}\n\n{error.traceback}".strip())
         run.recorder.put("result", "", result)
         remember(run, script.steps.remembered)

@@ -12,6 +12,7 @@ from metaflow.engine.budget import Budget
 from metaflow.engine.clock import Clock
 from metaflow.engine.context import Run
 from metaflow.engine.creation import check_prices
+from metaflow.engine.journal import lenders
 from metaflow.engine.people import People
 from metaflow.engine.post import Post
 from metaflow.engine.recorder import Recorder
@@ -51,7 +52,7 @@ class Seat:
             people = People(self.audience, store.documents(self.run, "decision"), recorder, clock)
             budget = Budget(settings, recorder, shared=post is not None)
             parts = (store, recorder, self.audience, models, toolbox, budget, people, clock, self.boxes)
-            yield Run(self.run, spec, settings, inputs, width, *parts, resumed, post)
+            yield Run(self.run, spec, settings, inputs, width, *parts, resumed, post, lenders(store, spec.reuse))
 
 
 async def _shielded(work: Callable[[], Awaitable[None]]) -> None:

@@ -82,6 +82,9 @@ class Handler(ABC):
     def delivered(self, job: Job, answer: Json, *, fresh: bool) -> None:  # noqa: B027
         """Hears of every answer, new or from the journal, just before the script does."""
 
+    def dropped(self, job: Job) -> None:  # noqa: B027
+        """Hears, as a script gives its result, of an effect that it left unanswered with no timeout to tell it so."""
+
 
 class Scope:
     def __init__(self, attempt: "Attempt", name: str, send: Callable[[int, Json], None], parent: str | None) -> None:
@@ -94,6 +97,7 @@ class Scope:
         self._holding = self._replay.running
         self._counts: dict[str, int] = {}
         self._jobs: dict[int, Job] = {}
+        self._dropped: list[Job] = []
         self._recorded: dict[Slot, Job] = {}
         self._parked: dict[int, tuple[Request, ...]] = {}
 
@@ -139,6 +143,7 @@ class Scope:
     def idle(self) -> None:
         """The code has taken every answer, and can do nothing more without another."""
         if self.replaying:
+            self.attempt.past.strayed = True
             self.attempt.run.recorder.notify("The script took another course than before. Answers that fit are reused.")
         if self._holding:
             self.forget_order()
@@ -151,6 +156,17 @@ class Scope:
     def end(self, error: BaseException) -> None:
         if not self.ended.done():
             self.ended.set_exception(error)
+
+    def cancel(self, id_: int, *, timed_out: bool) -> None:
+        """A script's own withdrawal. The tasks that it has not awaited end this way too."""
+        if (job := self._jobs.get(id_)) and not timed_out and not self._replay.has(job.slot):
+            self._dropped.append(job)
+        self.withdraw(id_, abort=timed_out)
+
+    def succeed(self, result: Any) -> None:
+        for job in self._dropped:
+            self.attempt.handlers[job.effect["kind"]].dropped(job)
+        self.ended.set_result(result)
 
     def close(self) -> None:
         self.ended.cancel()

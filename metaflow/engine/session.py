@@ -63,6 +63,8 @@ class Session(Seat):
                 async with self.opened(spec, self.store.document(self.run, "inputs"), recorder, resumed=resumed) as run:
                     recorder.put("width", "", run.width)
                     recorder.put("settings", "", self._to_keep(run))
+                    if spec.reuse and not run.lenders:
+                        recorder.notify(f"Run {spec.reuse} was deleted, so --reuse can take no more answers from it.")
                     if decided:
                         run.people.record(*decided)
                     if self.program is None:  # a program's first call commits in a moment, and is waited for

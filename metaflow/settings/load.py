@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from metaflow.errors import UsageError
 from metaflow.settings import sources
 from metaflow.settings.places import config_folder
 from metaflow.settings.rules import RULES, downloads_a_strangers_model
@@ -25,7 +26,10 @@ def load_settings(
     *, config: str | None = None, env_file: str | None = None, folder: str | None = None, **options: Any
 ) -> Settings:
     """The settings in force in `folder`. `options` are named as the flags are, with underscores."""
-    here = Path(folder or ".").absolute()
+    try:
+        here = Path(folder or ".").absolute()
+    except FileNotFoundError:
+        raise UsageError("The working folder has been deleted. Change to another.") from None
     merged = _Merge()
     for layer in _layers(here, config, env_file, options):
         merged.add(layer)

@@ -17,7 +17,7 @@ class Rule:
     folder: Literal["free", "model", "lower", "never"] = "never"
 
 
-def _number(kind: type, least: float, *, above: bool = False) -> Callable[[Any], Any]:
+def _number(kind: type, least: float, *, above: bool = False, most: int = 10**15) -> Callable[[Any], Any]:
     expected = f"a {'whole ' * (kind is int)}number {'above' if above else 'of at least'} {least}"
 
     def parse(value: Any) -> Any:
@@ -25,8 +25,10 @@ def _number(kind: type, least: float, *, above: bool = False) -> Callable[[Any],
             number = kind(str(value))
         except ValueError:
             raise ValueError(expected) from None
-        if not math.isfinite(number) or number < least or (above and number == least):
+        if not least <= number < math.inf or (above and number == least):
             raise ValueError(expected)
+        if number > most:
+            raise ValueError(f"at most {most:,}")
         return number
 
     return parse
@@ -115,7 +117,9 @@ def _functions(value: Any) -> tuple[Any, ...]:
     return tuple(value)
 
 
-_COUNT, _SECONDS = _number(int, 1), _number(float, 0, above=True)
+_KERNEL_MOST = 10**9
+"""The system's timers and memory limits overflow not far above it."""
+_COUNT, _SECONDS = _number(int, 1), _number(float, 0, above=True, most=_KERNEL_MOST)
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("model", "small", "medium", "big", "architect"), Rule(_model, "model")),
@@ -130,7 +134,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("max_calls", "max_total_tokens"), Rule(_number(int, 0), "lower")),
     "max_cost": Rule(_number(float, 0), "lower"),
     **dict.fromkeys(("timeout", "call_timeout", "cpu_limit"), Rule(_SECONDS, "lower")),
-    "memory_limit": Rule(_number(int, 64), "lower"),
+    "memory_limit": Rule(_number(int, 64, most=_KERNEL_MOST), "lower"),
     **dict.fromkeys(("allow_read", "allow_write", "allow_host", "mcp", "approve_tool"), Rule(_texts)),
     "allow_command": Rule(_text_table),
     "tools": Rule(_functions),

@@ -81,7 +81,8 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-    for name in (*GRANTS, "mock", "request_context", "thread", "resource"):
+    fixed = (*GRANTS, "mock", "request_context", "thread", "resource")
+    for name in (*fixed, "fallback") if changes.get("fallback") else fixed:  # it may only be given up
         if name in changes and changes[name] != values.get(name):
             raise UsageError(
                 f"--{name.replace('_', '-')} cannot change within a run, since what was approved is what runs. "

@@ -185,3 +185,13 @@ def test_a_plan_runs_nothing():
     worker = echo()
     outcome = metaflow.blocking(metaflow.plan("Count", model=worker, architect=architect(MENDED)))
     assert (outcome.status, outcome.script.strip(), worker.requests) == ("succeeded", MENDED, [])
+
+
+def test_a_later_command_may_give_the_fallback_up_but_not_change_it():
+    source = 'if await agent("x") == "re: x":\n    raise ValueError("no")\nreturn 1'
+    models = {"model": echo(), "architect": architect(source)}
+    waiting = run(**models, yes=False, repairs=0)
+    with pytest.raises(metaflow.UsageError, match="--fallback cannot change"):
+        decide(waiting, True, **models, fallback=script("return 2"))
+    outcome = decide(waiting, True, **models, fallback=False)
+    assert (outcome.status, outcome.result) == ("failed", None)

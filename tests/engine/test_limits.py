@@ -4,7 +4,7 @@ import pytest
 
 import metaflow
 from metaflow.testing import ScriptedModel
-from tests.engine.helpers import architect, echo, execute, resume, run
+from tests.engine.helpers import architect, decide, echo, execute, resume, run
 
 GREEDY = """
 async def one(n):
@@ -110,3 +110,16 @@ def test_waiting_for_a_person_is_not_timed():
         return True
 
     assert execute('return await ask("Well?")', approve=ponder, timeout=4).result is True
+
+
+def test_the_higher_limit_can_be_approved_from_a_later_process():
+    models = {"model": echo(), "architect": architect("return await parallel([agent(str(n)) for n in range(9)])")}
+    waiting = run(**models, max_calls=4, approve=lambda request: None)
+    assert waiting.request().kind == "limit"
+    assert decide(waiting, True, **models).status == "succeeded"
+
+
+@pytest.mark.parametrize("limit", [{"memory_limit": 10**20}, {"cpu_limit": 1e30}, {"rpm": 10**400}])
+def test_a_limit_too_large_for_the_system_is_refused(limit):
+    with pytest.raises(metaflow.UsageError, match="at most"):
+        execute("return 1", **limit)

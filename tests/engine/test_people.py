@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -145,3 +146,44 @@ def test_mock_runs_no_tool(log):
 def test_grants_cannot_change_within_a_run():
     with pytest.raises(metaflow.UsageError, match="--allow-read cannot change"):
         decide(execute('return await ask("?")'), True, allow_read=["."])
+
+
+FORGETFUL = 'import asyncio\ntask = asyncio.create_task(tool("append", {"line": "x"}))\nreturn await agent("y")'
+
+
+def test_an_action_that_was_never_awaited_and_never_ran_makes_the_run_partial(log):
+    outcome = execute(FORGETFUL, tools=[log], model=echo())
+    assert (outcome.status, log.lines) == ("partial", [])
+    assert [(each.step, "never ran" in each.error) for each in outcome.failures] == [("append", True)]
+
+
+@pytest.mark.parametrize(("fails", "status"), [(True, "partial"), (False, "succeeded")])
+def test_an_action_that_outlives_its_script_is_listed_if_it_fails(fails, status):
+    cancelled = asyncio.Event()
+
+    async def append(line: str) -> int:
+        """Append a line."""
+        await cancelled.wait()
+        if fails:
+            raise ValueError("the log is full")
+        return 1
+
+    def hear(event):
+        if event.type == "step-finish" and event.status == "cancelled":
+            cancelled.set()
+
+    outcome = execute(FORGETFUL, tools=[append], approve_tool=["append"], model=echo(), on_event=hear)
+    assert (outcome.status, ["the log is full" in each.error for each in outcome.failures]) == (status, [True] * fails)
+
+
+def test_a_resume_that_takes_another_course_does_not_act_again_unasked(log):
+    source = (
+        'said = await agent("x")\nfor n in "12":\n    await tool("append", {"line": said + n})\nreturn await ask("?")'
+    )
+    first = execute(source, tools=[log], approve_tool=["append"], model=ScriptedModel(["a"]))
+    other = {"tools": [log], "model": ScriptedModel(["b"], name="scripted/other")}
+    second = resume(first, **other)
+    assert (second.request().kind, log.lines) == ("tool", ["a1", "a2"])
+    assert decide(second, Decision("always"), **other).request().kind == "question"
+    assert decide(second, True, **other).status == "succeeded"
+    assert log.lines == ["a1", "a2", "b1", "b2"]

@@ -120,3 +120,26 @@ def test_a_thread_is_added_to_once_with_the_result(history):
     decide(waiting, True, model=model)
     metaflow.blocking(metaflow.resume("last", model=model))
     assert [each["content"] for each in history.messages("chat")] == ["hi", "HI"]
+
+
+@pytest.mark.parametrize("between", [{"first": 1}, {"max_calls": 0, "inputs": {"rows": [9]}}, {"mock": True}])
+def test_a_trial_or_a_stopped_run_passes_on_what_it_was_lent(between):
+    job = {"model": echo(), "inputs": {"rows": [1, 2, 3]}}
+    execute(ROWS % "sum", **job)
+    execute(ROWS % "sum", **job | between, reuse="last")
+    usage = execute(ROWS % "sum", **job, reuse="last").usage
+    assert (usage.calls, usage.reused) == (0, 4)
+
+
+def test_a_deleted_lender_is_named(history):
+    lender, heard = execute("return 1"), []
+    waiting = execute('return await ask("?")', reuse=lender.run)
+    history.delete([lender.run])
+    decide(waiting, True, on_event=heard.append)
+    assert any(each.type == "notice" and lender.run in each.text for each in heard)
+
+
+def test_a_run_whose_inputs_do_not_fit_is_not_called_resumable(history):
+    with pytest.raises(metaflow.UsageError, match="do not fit"):
+        execute("return read_inputs(dict[str, int])", inputs={"a": "x"})
+    assert not history.outcome("last").resumable

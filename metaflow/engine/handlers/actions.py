@@ -16,6 +16,7 @@ class Tools(Handler):
         self._run = run
         self._slots = asyncio.Semaphore(run.settings.concurrency)
         self._always = {*run.settings.approve_tool, *run.store.documents(run.id, "always")}
+        self._always_anew = set(run.store.documents(run.id, "always-anew"))
         self._acted = False
 
     def identify(self, effect: Json) -> Any:
@@ -40,6 +41,14 @@ class Tools(Handler):
         except ToolFailure as error:
             answer = {"error": str(error)}
         await job.finish(answer)
+        if job.withdrawn and job.acting and "error" in answer:
+            _list(job, answer["error"])
+
+    def dropped(self, job: Job) -> None:
+        tool = self._run.toolbox.tools.get(job.effect["name"])
+        if tool is not None and tool.acts and not job.acting and job not in job.scope.steps.failures:
+            begun = job.scope.attempt.past.intents[job.scope.name, job.slot]
+            _list(job, f"the script did not await it, and {'its outcome is unknown' if begun else 'it never ran'}")
 
     def delivered(self, job: Job, answer: Json, *, fresh: bool) -> None:
         event = events.ToolResult(job.step_id, job.effect["name"], answer.get("result"), answer.get("error"))
@@ -69,25 +78,30 @@ class Tools(Handler):
                     return await self._call(job)
                 except OutcomeUnknown as error:
                     tries, doubt, job.acting = tries + 1, str(error), False
-            if job.withdrawn:  # nobody is left to ask on the script's behalf, and it must not pass unmentioned
-                job.scope.steps.failures[job] = Failure(job.effect["name"], f"its outcome is unknown: {doubt}")
+                    job.scope.attempt.past.intents[job.scope.name, job.slot] = tries
+            if job.withdrawn:  # nobody is left to ask on the script's behalf
+                _list(job, f"its outcome is unknown: {doubt}")
                 raise asyncio.CancelledError
 
     async def _ask_first(self, job: Job) -> Decision:
-        name = job.effect["name"]
-        again = job.slot in job.scope.attempt.past.earlier_actions
-        if name in self._always and not again:
+        name, past = job.effect["name"], job.scope.attempt.past
+        question, allowed, kept_as = f"Allow this call of {name}?", self._always, "always"
+        if past.strayed and past.intents:  # a leave that was given before does not cover doing the work over
+            question = (
+                f"This run has already acted, and has now taken another course, so it may repeat that. {question}"
+            )
+            allowed, kept_as = self._always_anew, "always-anew"
+        if again := job.slot in past.earlier_actions:
+            question = f"An earlier script of this run already called {name} like this. Again?"
+        if name in allowed and not again:
             return Decision("approve")
         async with self._run.people.turn:
-            if name in self._always and not again:  # the person said so while this call waited its turn
+            if name in allowed and not again:  # the person said so while this call waited its turn
                 return Decision("approve")
-            question = f"An earlier script of this run already called {name} like this. Again?" if again else None
-            decision = await self._ask(
-                job, Request(job.request_id(), "tool", question or f"Allow this call of {name}?")
-            )
+            decision = await self._ask(job, Request(job.request_id(), "tool", question))
             if decision.action == "always":
-                self._always.add(name)
-                self._run.recorder.put("always", name, True)
+                allowed.add(name)
+                self._run.recorder.put(kept_as, name, True)
             return decision
 
     async def _ask_again(self, job: Job, tries: int, doubt: str) -> Decision:
@@ -103,6 +117,11 @@ class Tools(Handler):
             request.details.update(tool=name, arguments=arguments, preview=preview, step=job.step_id)
             self._run.recorder.emit(events.ToolCallApproval(job.step_id, name, arguments, request.id))
         return await self._run.people.decide(request)
+
+
+def _list(job: Job, problem: str) -> None:
+    """The script will never hear of this failure, and it must not pass unmentioned."""
+    job.scope.steps.failures[job] = Failure(job.effect["name"], problem, job.scope.steps.line(job.step))
 
 
 def _invented(tool: Tool, job: Job) -> Any:

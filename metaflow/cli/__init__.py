@@ -8,7 +8,7 @@ import sys
 import click
 
 from metaflow.cli import checking, doctor, evals, history, improve, mcp, running, studio, threads, worker
-from metaflow.cli.terminal import fail
+from metaflow.cli.terminal import StdoutError, fail, put_refusal, silence_stdout
 from metaflow.errors import MetaflowError
 
 
@@ -29,6 +29,9 @@ for _module in (running, checking, history, evals, improve, threads, studio, mcp
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it, as with `2>&-`
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # what goes to a file or a pipe is UTF-8, whatever the locale
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
@@ -36,7 +39,7 @@ def main() -> None:
         code = _run()
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence_stdout()
         code = 141
     gc.freeze()  # collecting everything on the way out takes longer than many runs do
     sys.exit(code)
@@ -47,7 +50,11 @@ def _run() -> int:
         return int(cli.main(prog_name="metaflow", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
+        if "--json" in sys.argv:
+            put_refusal(error.format_message())
         return error.exit_code
+    except StdoutError as error:
+        return error.exit_code if error.reader_left else fail(error, as_json=False)
     except MetaflowError as error:
         return fail(error, as_json="--json" in sys.argv)
     except (KeyboardInterrupt, click.Abort):

@@ -1,5 +1,9 @@
 """What the person is told when a run ends: how it went, what it cost, and what to do next."""
 
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
 from metaflow.cli.terminal import counted, duration, one_line, spending
 from metaflow.outcome import Outcome, Request
 
@@ -16,6 +20,16 @@ EXITS = {
     "interrupted": 130,
 }
 MOST_LISTED = 10
+PLACES = ("store", "config", "env_file")
+
+
+def finding(options: Mapping[str, Any]) -> str:
+    """The flags that a later command needs to find the same store. An address with a password is left out."""
+    given = {name: options[name] for name in PLACES if options.get(name)}
+    if "store" in given:
+        secret = "://" in given["store"] and ("@" in given["store"] or "password" in given["store"])
+        given = {} if secret else {"store": given["store"]}
+    return "".join(f" --{name.replace('_', '-')} {shlex.quote(value)}" for name, value in given.items())
 
 
 def describe(outcome: Outcome, seconds: float, flags: str = "") -> str:
@@ -56,7 +70,11 @@ def next_steps(outcome: Outcome, flags: str) -> list[str]:
     if outcome.resumable:
         return [f"It can be resumed, and finished calls are kept: metaflow resume {run}"]
     if outcome.status == "failed" and outcome.result is None:
-        keep = f" A new run with --reuse {outcome.run} keeps its answers." if outcome.usage.calls else ""
+        keep = (
+            f" A new run with --reuse {outcome.run} keeps its answers."
+            if outcome.usage.calls or outcome.usage.reused
+            else ""
+        )
         return [f"It cannot be resumed.{keep}"]
     if outcome.status == "partial":
         return [f"To ask only the failed steps again, repeat the command with --reuse {outcome.run}"]

@@ -21,7 +21,7 @@ def when(moment: float) -> str:
 
 @click.command(short_help="List, delete or prune runs.")
 @click.option(
-    "-n", "--limit", type=click.IntRange(0), help="How many to list; 0 for all. Default: 20, or all with --json."
+    "-n", "--limit", type=click.IntRange(0, 10**9), help="How many to list; 0 for all. Default: 20; all with --json."
 )
 @click.option("--delete", metavar="RUN", multiple=True, help="Delete a run, with its journal.")
 @click.option(
@@ -64,6 +64,7 @@ def _run_row(run: Json) -> list[str]:
 def show(run: str, script: bool, step: str | None, as_json: bool, overwrite: bool, **given: Any) -> None:
     """Show RUN, or write its result again; `-o FILE.html` writes a report. RUN is an id, its start, or `last`."""
     output, out_dir = given.pop("output"), given.pop("out_dir")
+    flags = endings.finding(given)
     with metaflow.History(**given) as history:
         facts = history.show(run)
         run = facts["run"]
@@ -82,10 +83,10 @@ def show(run: str, script: bool, step: str | None, as_json: bool, overwrite: boo
             put_json((history.eval(run) if history.is_eval(run) else {}) | facts | {"steps": history.steps(run)})
         elif history.is_eval(run):
             outcome, about = history.outcome(run), f"{one_line(facts['title'])}: {facts['status']}"
-            told = [*endings.problems(outcome), *endings.next_steps(outcome, "")]
+            told = [*endings.problems(outcome), *endings.next_steps(outcome, flags)]
             put(escaped("\n".join([f"Run {run}, {about}", scores.describe(history.eval(run)), *told])))
         else:
-            put(escaped("\n".join(_described(facts, history.outcome(run), history.steps(run)))))
+            put(escaped("\n".join(_described(facts, history.outcome(run), history.steps(run), flags))))
 
 
 def _report(history: "metaflow.History", run: str, path: str) -> None:
@@ -133,7 +134,7 @@ def _show_calls(calls: list[Json], as_json: bool) -> None:
             put_json(call)
 
 
-def _described(facts: Json, outcome: Outcome, steps: list[Json]) -> list[str]:
+def _described(facts: Json, outcome: Outcome, steps: list[Json], flags: str) -> list[str]:
     from metaflow.data import render
 
     about = [
@@ -154,7 +155,7 @@ def _described(facts: Json, outcome: Outcome, steps: list[Json]) -> list[str]:
         lines += [f"… and {len(steps) - _MOST_STEPS:,} more, which --json lists."] * (len(steps) > _MOST_STEPS)
     if outcome.result is not None:
         lines += ["", "── Result", render(outcome.result)]
-    return [*lines, "", *endings.problems(outcome), *endings.next_steps(outcome, "")]
+    return [*lines, "", *endings.problems(outcome), *endings.next_steps(outcome, flags)]
 
 
 def _step_row(step: Json) -> list[str]:
@@ -176,7 +177,7 @@ def cancel(run: str, **places: Any) -> None:
         if outcome.status not in ("queued", "running"):
             raise UsageError(f"Run {outcome.run} is not running: its status is {outcome.status}.")
         history.stop(outcome.run)
-    say(f"Asked run {outcome.run} to stop. `metaflow resume {outcome.run}` goes on with it.")
+    say(f"Asked run {outcome.run} to stop. `metaflow resume {outcome.run}{endings.finding(places)}` goes on with it.")
 
 
 @click.command(short_help="Keep a run's script under a name.")

@@ -6,7 +6,6 @@ import click
 
 import metaflow
 from metaflow.cli import options
-from metaflow.cli.terminal import put, say
 
 _job = options.group(
     options.models, options.inputs, options.outputs, options.reuse, options.display, options.settings, options.workers
@@ -46,24 +45,13 @@ def execute(script: str, **given: Any) -> int:
 @options.group(options.models, options.inputs, options.reuse, options.display, options.settings)
 def plan(goal: str, path: str | None, **given: Any) -> int:
     """Write a script for GOAL and rehearse it. Only the architect's calls are paid for."""
-    from metaflow.api.catalog import standalone
     from metaflow.cli.following import Follower
-    from metaflow.cli.screens import show_report
-    from metaflow.data import check_file, write_text
+    from metaflow.data import check_file
 
     if path:
         check_file(path)
     follower = Follower(given)
-    outcome = follower.follow(metaflow.plan, goal)
-    if outcome.status == "succeeded" and outcome.script:
-        with follower.history() as history:
-            show_report(history.show(outcome.run)["scripts"][-1]["report"])
-        if path:
-            write_text(standalone(outcome.script, goal), path)
-            say(f"Wrote {path}. `metaflow exec {path}` runs it.")
-        elif not follower.for_machines:
-            put(standalone(outcome.script, goal))
-    return follower.report(outcome)
+    return follower.report(follower.follow(metaflow.plan, goal), script_to=path)
 
 
 @click.command(short_help="Go on with a stopped run.")

@@ -1,6 +1,7 @@
 """Plain output. Results go to stdout and everything else to stderr; a terminal is never sent a control character."""
 
 import json
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,13 @@ from typing import Any
 from metaflow.display import escaped
 from metaflow.errors import MetaflowError, StoreError, UsageError
 from metaflow.outcome import Json, Outcome
+
+
+class StdoutError(MetaflowError):
+    def __init__(self, cause: OSError) -> None:
+        super().__init__(f"Cannot write to stdout: {cause.strerror or cause}.")
+        self.reader_left = isinstance(cause, BrokenPipeError)
+        self.exit_code = 141 if self.reader_left else 1
 
 
 def say(text: str = "") -> None:
@@ -18,19 +26,38 @@ def say(text: str = "") -> None:
 def put(text: str) -> None:
     """A file or a pipe gets the text exactly."""
     text = escaped(text) if sys.stdout.isatty() else text
-    print(text, end="" if text.endswith("\n") else "\n", flush=True)
+    _write(text if text.endswith("\n") else text + "\n")
 
 
 def put_json(data: Any, *, indent: int | None = 2) -> None:
     text = json.dumps(data, ensure_ascii=False, indent=indent, default=str)
-    print(text if escaped(text) == text else json.dumps(data, indent=indent, default=str), flush=True)
+    _write((text if escaped(text) == text else json.dumps(data, indent=indent, default=str)) + "\n")
+
+
+def _write(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        silence_stdout()
+        raise StdoutError(error) from None
+
+
+def silence_stdout() -> None:
+    """Once it has failed, every later write would fail too, down to Python's own on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def fail(error: MetaflowError, *, as_json: bool) -> int:
     say(f"Error: {error}")
     if as_json:
-        put_json(Outcome("", "failed", error=str(error)).to_json() | {"run": None})
+        put_refusal(str(error))
     return 2 if isinstance(error, UsageError | StoreError) else 1
+
+
+def put_refusal(error: str) -> None:
+    """The --json document of a command that got no further than its arguments."""
+    with suppress(StdoutError):
+        put_json(Outcome("", "failed", error=error).to_json() | {"run": None})
 
 
 def one_line(text: object, width: int = 200) -> str:

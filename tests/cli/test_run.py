@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import metaflow
+from metaflow.cli import endings
 from tests.harness import cli, fenced, script
 from tests.models.server import Say, error, prompt_of
 
@@ -168,3 +170,38 @@ def test_a_command_that_calls_no_model_does_not_import_the_sdk(arguments):
     )
     imported = {line.rpartition(b"|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, b"click" in imported, b"openai" in imported) == (0, True, False)
+
+
+def test_a_resumed_plan_prints_its_script():
+    stopped = cli("plan", "Do it", "--mock", "--max-calls", 0, "--json", exits=4).json
+    assert "await agent(" in cli("resume", stopped["run"], "--max-calls", 9).out
+
+
+def test_resuming_a_finished_run_prints_the_result_and_claims_no_file():
+    metaflow.blocking(metaflow.execute('return "text"', output="out.txt"))
+    Path("out.txt").unlink()
+    done = cli("resume", "last")
+    assert (done.out, "Wrote" in done.err) == ("text\n", False)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("flag", ["--json", "--events"])
+def test_a_full_stdout_is_one_clear_line(flag):
+    with Path("/dev/full").open("w") as full:
+        assert "Cannot write to stdout: No space" in cli("exec", script("return 1"), flag, stdout=full, exits=1).err
+
+
+def test_an_unknown_option_still_gives_a_json_document():
+    assert "--bogus" in cli("exec", "job.py", "--json", "--bogus", exits=2).json["error"]
+
+
+@pytest.mark.parametrize(
+    ("given", "flags"),
+    [
+        ({"config": "my c.toml", "store": None}, " --config 'my c.toml'"),
+        ({"config": "c.toml", "store": "a@b.db"}, " --store a@b.db"),
+        ({"store": "postgresql://db/runs?password=secret"}, ""),
+    ],
+)
+def test_suggested_commands_find_the_same_store_and_show_no_password(given, flags):
+    assert endings.finding(given) == flags

@@ -58,7 +58,7 @@ class _Compiler:
             return [self._returned(f"await {self._rewrite(value, literal(source.name))}")]
         if source.kind == "files" and rewrites:
             call = self._rewrite('item["text"]', 'item["path"]')
-            end = [self._laid_out()]
+            end = [f"return {'as_files' if self.wants == 'files' else 'as_report'}(items, answers)"]
         else:
             task, schema, end = self._ending(source)
             call = self._ask_about_item(source, task, schema)
@@ -79,10 +79,12 @@ class _Compiler:
             return task, lists["item"], [f"return {result}"]
         if "columns" in self.plan:
             return task, _row(self.plan["columns"], self.goal), ['return as_rows(items, answers, ITEM["required"])']
-        return task, None, [self._laid_out()]
-
-    def _laid_out(self) -> str:
-        return f"return {'as_files' if self.wants == 'files' else 'as_report'}(items, answers)"
+        if self.wants == "files":
+            return task, None, ["return as_files(items, answers)"]
+        # A small model cannot tell whether one overall answer is wanted or one for each item, so a report has both.
+        notes = "succeeded(answers)\nreport = as_report(items, answers)\nnotes = await condense(GOAL, report)"
+        merge = self._agent(self.goal, context=['"notes": notes'], schema=None, name='"merge"', tools=())
+        return task, None, [notes, f'overall = await {merge}\nreturn f"{{overall}}\\n\\n{{report}}"']
 
     def _ask_about_item(self, source: Source, task: str, schema: Json | None) -> str:
         label, value = ('item["path"]', 'item["text"]') if source.kind == "files" else ('"item"', "item")

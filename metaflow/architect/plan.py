@@ -57,9 +57,10 @@ def plan_schema(brief: Brief) -> Json:
         return _record({"steps": _steps(tools), **table})
     fields = {"input": _choice([each.name for each in found])} if len(found) > 1 else {}
     fields |= {"kind": _choice(_KINDS), **tools}
-    if wants in (None, "text") or (wants == "schema" and not (listed(brief) or {}).get("rows")):
+    may_be_rows = wants is None and found[0].kind in ("table", "list")
+    if may_be_rows or (wants == "schema" and not (listed(brief) or {}).get("rows")):
         fields["then"] = _choice(["stop", "combine"])
-    if wants == "table" or (wants is None and found[0].kind in ("table", "list")):
+    if wants == "table" or may_be_rows:
         fields["columns"] = columns
     return _record(fields)
 

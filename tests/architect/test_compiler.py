@@ -150,12 +150,12 @@ def test_each_item_is_given_the_goal_and_held_only_to_choices_that_it_lists():
     assert [cell.get("enum") for cell in ask.schema["properties"].values()] == [["Glad", "sad"], None]
 
 
-def test_a_merge_after_the_items_reads_all_their_answers():
+def test_a_report_has_an_overall_answer_and_one_for_each_item():
     worker = Worker(lambda ask: "the digest" if "notes" in ask.data else f"about {[*ask.data.values()][-1]}")
-    plan = {"kind": "summarise", "then": "combine"}
+    plan = {"kind": "summarise"}
     outcome = planned(plan, worker=worker, wants="text", inputs={"pages": files(a="cats", b="dogs")})
     assert worker.given("notes") == ["## a.md\n\nabout cats\n\n## b.md\n\nabout dogs"]
-    assert outcome.result == "the digest"
+    assert outcome.result == f"the digest\n\n{worker.given('notes')[0]}"
 
 
 def test_a_step_is_offered_only_the_tools_that_the_plan_gave_it():

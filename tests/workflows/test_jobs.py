@@ -44,6 +44,8 @@ def test_review_code(server, way):
     def work(prompt, schema):
         if prompt.startswith("Does the goal"):
             return {"value": "each"}
+        if '<data name="notes">' in prompt:
+            return "Both have bugs."
         if prompt.startswith("Try to refute"):
             return {"reason": "It is so.", "verdict": "supported"}
         problem = f"{re.search(r'def (.+?)[(]', prompt)[1]} is wrong."
@@ -52,7 +54,7 @@ def test_review_code(server, way):
         )
 
     command = ["Review every file for bugs", "-i", "files=@src/**/*.py", "-o", "review.md"]
-    job(server, way, "review_files.py", {"kind": "review", "then": "stop"}, work, *command)
+    job(server, way, "review_files.py", {"kind": "review"}, work, *command)
     found = re.findall(r"## (\S+)\n\n.*?(\w+) is wrong", Path("review.md").read_text())
     assert found == [("src/shop/prices.py", "discounted"), ("src/stats.py", "mean")]
 

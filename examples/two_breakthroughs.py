@@ -12,31 +12,23 @@ SYSTEM = (
     "You do one step of a job. Write in the job's language, unless it names another. The "
     "job: "
 ) + GOAL
+BRIEFLY = " Unless a length is given, use at most 100 words."
 
 step1, step2 = await parallel([
     agent(
-        (
-            "Research and write about the first breakthrough in AI in medicine. Unless a length is "
-            "given, use at most 100 words."
-        ),
+        "Research and write about the first breakthrough in AI in medicine." + BRIEFLY,
         system=SYSTEM,
         name="B1",
     ),
     agent(
-        (
-            "Research and write about the second breakthrough in AI in medicine. Unless a length is "
-            "given, use at most 100 words."
-        ),
+        "Research and write about the second breakthrough in AI in medicine." + BRIEFLY,
         system=SYSTEM,
         name="B2",
     ),
 ])
 
 return await agent(
-    (
-        "Merge the two summaries into a short summary. Unless a length is given, use at most 100 "
-        "words."
-    ),
+    "Merge the two summaries into a short summary." + BRIEFLY,
     context={"B1": step1, "B2": step2},
     system=SYSTEM,
     name="C",

@@ -29,6 +29,7 @@ class Follower:
         self._finished: Outcome | None = None
         self._exit: int | None = None
         self._went_on = False
+        self._unwritable: StdoutError | None = None
 
     def follow(self, call: Callable[..., Awaitable[Outcome]], *arguments: Any) -> Outcome:
         """Once a run exists, whatever ends it gives an Outcome."""
@@ -42,6 +43,8 @@ class Follower:
             # A signal may come when the run has already ended, and is only clearing up.
             if not isinstance(error, Interrupted) or self._finished.status == "interrupted":
                 self._exit = 2 if isinstance(error, UsageError) else error.exit_code
+            if isinstance(error, StdoutError) and self._finished.error != str(error):
+                self._progress.write(f"Error: {error}")
             return self._finished
         finally:
             self._progress.pause()
@@ -120,7 +123,16 @@ class Follower:
             self._trace.hear(event)
         self._progress.hear(event)
         if self._events:
+            self._put_event(event)
+
+    def _put_event(self, event: events.Event) -> None:
+        try:
             put_json(event.to_json(), indent=None)
+        except StdoutError as error:
+            self._unwritable = error
+        # Raised in the middle of a reply, it would throw a paid answer away.
+        if self._unwritable and isinstance(event, events.StepStart | events.Finish):
+            raise self._unwritable
 
     async def _ask(self, request: Request) -> "metaflow.Decision | None":
         with self._progress.held():

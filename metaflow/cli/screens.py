@@ -101,7 +101,7 @@ def _tree(node: Json, tree: Tree) -> Tree:
         notes = [
             child["model"],
             child["line"] and f"line {child['line']}",
-            not child["always"] and "depends on replies",
+            None if child["always"] else "depends on replies",
         ]
         label = _text(one_line(child["label"], 70), "" if child["children"] else "cyan")
         label.append(f" × {child['count']:,}" * (child["count"] > 1), "bold")

@@ -83,7 +83,7 @@ def duration(seconds: float) -> str:
 
 
 def spending(usage: Json) -> str:
-    calls = counted(usage["calls"], "call") + (f" ({usage['reused']:,} more reused)" if usage["reused"] else "")
+    calls = counted(usage["calls"], "call") + f" ({counted(usage['reused'], 'answer')} reused)" * bool(usage["reused"])
     tokens = counted(usage["input_tokens"] + usage["output_tokens"], "token")
     return f"{calls}, {tokens}{' (estimated)' if usage['estimated'] else ''}, {dollars(usage['cost'])}"
 

@@ -33,7 +33,7 @@ class _Recalled(Exception):
 
 def is_open(store: Store, run: str, scope: str) -> bool:
     """Whether its caller wants it, and has no answer yet."""
-    return store.document(run, ENDING, scope) == {}
+    return bool(store.document(run, ENDING, scope) == {})
 
 
 async def drive_shard(seat: Seat, scope: str) -> None:

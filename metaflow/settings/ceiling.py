@@ -34,7 +34,8 @@ def for_worker(stored: Mapping[str, Any], worker: Settings) -> Settings:
         if name in worker.origins:
             values[name] = min(values.get(name, getattr(worker, name)), getattr(worker, name))
     unset = {name: getattr(Settings(), name) for name in RULES if name not in (*_MODELS, "store")}
-    run = replace(worker, **unset | values | {"allow_weak_sandbox": worker.allow_weak_sandbox}, notices=())
+    values["allow_weak_sandbox"] = worker.allow_weak_sandbox
+    run = replace(worker, **unset | values, notices=())
     check_grants(run, worker, "the worker")
     return run
 

@@ -123,3 +123,13 @@ def test_the_higher_limit_can_be_approved_from_a_later_process():
 def test_a_limit_too_large_for_the_system_is_refused(limit):
     with pytest.raises(metaflow.UsageError, match="at most"):
         execute("return 1", **limit)
+
+
+def test_a_call_counts_even_if_a_listener_breaks_it_off(history):
+    def hear(event):
+        if event.type == "text-delta":
+            raise RuntimeError("the listener's bug")
+
+    with pytest.raises(RuntimeError, match="listener"):
+        execute('return await agent("x")', model=echo(), stream="all", on_event=hear)
+    assert history.outcome("last").usage.calls == 1

@@ -90,7 +90,7 @@ class ModelCalls(Handler):
         except MetaflowError as error:
             spent = error.usage if isinstance(error, GaveUp) else spent
             raise
-        except asyncio.CancelledError:
+        except BaseException:  # cancelled, or a listener of its deltas raised
             if reserved.calls:
                 spent = reserved if reserved.total_tokens else _cut_short(model, request)
             raise

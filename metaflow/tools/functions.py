@@ -15,7 +15,7 @@ from metaflow.tools.tool import Json, Tool, ToolFailure, require_name, usable
 from metaflow_sandbox.language.concurrency import resolve
 from metaflow_sandbox.language.errors import SchemaError
 from metaflow_sandbox.language.runtime import RUNTIME
-from metaflow_sandbox.language.schemas import Shape, shape_of
+from metaflow_sandbox.language.tools import by_parameter, parameters_shape
 from metaflow_sandbox.language.values import to_json
 
 _CONTEXT = "request_context"
@@ -31,7 +31,7 @@ def tool_from_function(function: Callable[..., Any]) -> Tool:
     origin = f"the function {name} in tools="
     try:
         signature, hints = inspect.signature(function), typing.get_type_hints(_written(function), include_extras=True)
-        shape = _parameters(name, signature, hints)
+        shape = parameters_shape(name, signature, hints)
     except (NameError, TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise UsageError(f"{origin}: each parameter needs a name and a type that JSON can hold: {reason}") from None
@@ -42,7 +42,7 @@ def tool_from_function(function: Callable[..., Any]) -> Tool:
             checked = shape.typed(arguments)
         except SchemaError as error:
             raise ToolFailure(f"bad arguments for {name}: {error}") from None
-        return {field.alias: getattr(checked, key) for key, field in type(checked).model_fields.items()}
+        return by_parameter(checked)
 
     async def run(arguments: Json, request_context: Mapping[str, Any]) -> Any:
         values = typed(arguments) | {_CONTEXT: dict(request_context)}
@@ -86,24 +86,6 @@ def _written(function: Any) -> Any:
     if isinstance(function, functools.partial):
         return _written(function.func)
     return function if inspect.isroutine(function) else type(function).__call__
-
-
-def _parameters(name: str, signature: inspect.Signature, hints: Mapping[str, Any]) -> Shape:
-    from pydantic import ConfigDict, Field, PydanticUserError, create_model
-    from pydantic.fields import FieldInfo
-
-    # Aliases, since a parameter may be called `json`, `schema` or `_id`, and a model's field may not.
-    fields: dict[str, Any] = {}
-    for each in signature.parameters.values():
-        if each.name != _CONTEXT and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            default = ... if each.default is each.empty else each.default
-            notes = [default] if isinstance(default, FieldInfo) else []
-            annotation: Any = typing.Annotated[(hints.get(each.name, Any), *notes, Field(alias=each.name))]
-            fields[f"field{len(fields)}"] = annotation if notes else (annotation, default)
-    try:
-        return shape_of(create_model(name, __config__=ConfigDict(extra="forbid"), **fields))
-    except PydanticUserError as error:
-        raise TypeError(str(error).partition(". ")[0]) from None
 
 
 def _returns(hints: Mapping[str, Any]) -> Json:

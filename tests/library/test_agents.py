@@ -66,6 +66,23 @@ async def test_output_processors_cover_the_delegates_outputs_and_complaints(bloc
     assert "SECRET" not in repr(heard)
 
 
+async def test_output_processors_cover_the_steps_and_redact_covers_an_inputs_keys_and_numbers():
+    model, hide = always("mail a@b.c"), [redact(r"\S+@\S+", r"\d{16}")]
+    boss = Agent("boss", agents=[Agent("w", model=model)], input_processors=hide, output_processors=hide)
+    cards = {"a@b.c": 4111111111111111, "d@e.f": 7}
+    run = await boss.generate("Go.", {"cards": cards}, model=ScriptedModel(["w", "FINISH"]))
+    assert run.steps[0].result == "mail [redacted]"
+    assert '{"[redacted]": "[redacted]", "[redacted] (2)": 7}' in model.prompts[0]
+
+
+async def test_a_tools_parameters_may_have_any_name():
+    def find(schema: str, _id: "int", model_config: bool = False) -> str:
+        return f"{schema} {_id} {model_config}"
+
+    model = ScriptedModel([ToolCall("find", {"schema": "a", "_id": 2}), "done"])
+    assert (await Agent("a", tools=[find]).generate("?", model=model)).tool_results[0]["result"] == "a 2 False"
+
+
 async def test_a_long_thread_is_cut_for_delegates_too_and_not_found_too_long_again_and_again(server):
     def reply(body):
         sent = json.dumps(body["messages"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from metaflow_sandbox.language import wording
@@ -9,7 +10,7 @@ from metaflow_sandbox.language.briefing import Assignment, Brief
 from metaflow_sandbox.language.errors import Blocked, SchemaError, StepError
 from metaflow_sandbox.language.hooks import IterationEvent, consult
 from metaflow_sandbox.language.processors import processed
-from metaflow_sandbox.language.results import Generation, Tokens
+from metaflow_sandbox.language.results import Delegation, Generation, Tokens
 from metaflow_sandbox.language.runtime import Step
 from metaflow_sandbox.language.schemas import Shape, shape_of
 from metaflow_sandbox.language.scorers import Scorers, Scoring
@@ -33,7 +34,7 @@ async def invoke(agent: "Agent", job: Assignment, line: int | None) -> Generatio
                 Supervisor(brief, invoke) if agent.agents else (WorkflowWorker if agent.workflow else Worker)(brief)
             )
             result, reason = await _Iterations(worker).run()
-            outputs = await _released_outputs(agent, worker.outputs)
+            outputs, steps = await _released_parts(agent, worker)
             result = await _released(brief, result)
         text = to_text(result)
         if (agent.output_processors or not brief.streamed) and brief.shape is None and not HUSHED.get():
@@ -41,9 +42,7 @@ async def invoke(agent: "Agent", job: Assignment, line: int | None) -> Generatio
         if job.thread is not None:
             remember(step, job.thread, brief.request, text)
         outputs |= {agent.output_key: result} if agent.output_key else {}
-        generation = Generation(
-            result, text, outputs, worker.steps, worker.talk.tool_results, usage, reason is None, reason
-        )
+        generation = Generation(result, text, outputs, steps, worker.talk.tool_results, usage, reason is None, reason)
         step.shortfall = generation._shortfall
         return generation
 
@@ -75,15 +74,16 @@ async def _released(brief: Brief, result: Any) -> Any:
         raise SchemaError(f"after the output processors the answer no longer fits its schema: {error}") from None
 
 
-async def _released_outputs(agent: "Agent", outputs: dict[str, Any]) -> dict[str, Any]:
-    """Delegates' outputs go on to later agents and into `sequence`'s result, so they pass the processors too."""
+async def _released_parts(agent: "Agent", worker: Worker) -> tuple[dict[str, Any], list[Delegation]]:
+    """Delegates' results leave too, in `outputs` and `steps`, so they pass the processors like the answer."""
     released = {}
-    for key, value in outputs.items():
+    for key, value in {id(v): v for v in (*worker.outputs.values(), *(s.result for s in worker.steps))}.items():
         with suppress(Blocked, SchemaError):  # a draft that may not leave does not sink an answer that may
-            changed = await processed(value, agent.output_processors, "output")
+            changed = value if value is None else await processed(value, agent.output_processors, "output")
             typed = changed is not value and hasattr(type(value), "model_fields")
             released[key] = shape_of(type(value)).typed(changed) if typed else changed
-    return released
+    outputs = {label: released[id(value)] for label, value in worker.outputs.items() if id(value) in released}
+    return outputs, [replace(each, result=released.get(id(each.result))) for each in worker.steps]
 
 
 class _Iterations:

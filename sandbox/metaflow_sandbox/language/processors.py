@@ -13,6 +13,8 @@ from metaflow_sandbox.language.values import to_json
 
 Processor = Callable[..., Any]
 """Takes the text, and the request context if it has a second required parameter. Gives text, or None to keep it."""
+_THOROUGH = "_reads_keys_and_numbers"
+"""Marks a processor that is safe on an input's keys and numbers, where an address or a card number may stand too."""
 
 
 def limit_length(max_tokens: int, *, block: bool = False) -> Processor:
@@ -47,6 +49,7 @@ def redact(*patterns: str | re.Pattern[str], replacement: str = "[redacted]", bl
         return "".join([*parts, text[at:]])
 
     process.__name__ = "redact"
+    setattr(process, _THOROUGH, True)
     return process
 
 
@@ -60,7 +63,8 @@ async def processed(value: Any, processors: Sequence[Processor], side: Literal["
         about = {"type": "processed", "step": PARENT.get(), "name": _name_of(process), "side": side}
         runtime = RUNTIME.get()
         try:
-            before, data = data, await _walk(data, process, takes_two(process))
+            thorough = side == "input" and hasattr(process, _THOROUGH)
+            before, data = data, await _walk(data, process, takes_two(process), thorough)
             outcome = "passed" if data == before else "changed"
         except Blocked:
             outcome = "blocked"
@@ -78,11 +82,18 @@ def _name_of(process: Processor) -> str:
     return str(getattr(process, "__name__", type(process).__name__))
 
 
-async def _walk(data: Any, process: Processor, takes_context: bool) -> Any:
+async def _walk(data: Any, process: Processor, takes_context: bool, thorough: bool) -> Any:
     if isinstance(data, dict):
-        return {key: await _walk(each, process, takes_context) for key, each in data.items()}
+        walked: dict[str, Any] = {}
+        for key, each in data.items():
+            label = process(key) if thorough else key
+            label = f"{label} ({len(walked) + 1})" if label in walked else label  # two keys may be redacted alike
+            walked[label] = await _walk(each, process, takes_context, thorough)
+        return walked
     if isinstance(data, list):
-        return [await _walk(each, process, takes_context) for each in data]
+        return [await _walk(each, process, takes_context, thorough) for each in data]
+    if thorough and type(data) in (int, float):
+        return data if (shown := process(str(data))) == str(data) else shown
     if not isinstance(data, str):
         return data
     text = await resolve(process(data, RUNTIME.get().request_context) if takes_context else process(data))

@@ -6,13 +6,13 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 from metaflow_sandbox.language.call import Call
 from metaflow_sandbox.language.concurrency import resolve
 from metaflow_sandbox.language.errors import SchemaError, StepError, ToolError
 from metaflow_sandbox.language.runtime import ITEM, RUNTIME, Json, Step
-from metaflow_sandbox.language.schemas import shape_of
+from metaflow_sandbox.language.schemas import Shape, shape_of
 from metaflow_sandbox.language.text import clip
 from metaflow_sandbox.language.values import to_json
 
@@ -63,22 +63,40 @@ def tools_by_name(tools: Iterable[Any]) -> dict[str, Tool]:
     return found
 
 
+def parameters_shape(
+    name: str, signature: inspect.Signature, hints: Mapping[str, Any], module: str = __name__
+) -> Shape:
+    """What a model may pass to a function. Hints that are still text are looked up in `module`."""
+    from pydantic import ConfigDict, Field, PydanticUserError, create_model
+    from pydantic.fields import FieldInfo
+
+    # Aliases, since a parameter may be called `json`, `schema` or `_id`, and a model's field may not.
+    fields: dict[str, Any] = {}
+    for each in signature.parameters.values():
+        if each.name != _CONTEXT and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            default = ... if each.default is each.empty else each.default
+            notes = [default] if isinstance(default, FieldInfo) else []
+            annotation: Any = Annotated[(hints.get(each.name, Any), *notes, Field(alias=each.name))]
+            fields[f"field{len(fields)}"] = annotation if notes else (annotation, default)
+    try:
+        return shape_of(create_model(name, __config__=ConfigDict(extra="forbid"), __module__=module, **fields))
+    except PydanticUserError as error:
+        raise TypeError(str(error).partition(". ")[0]) from None
+
+
+def by_parameter(checked: Any) -> dict[str, Any]:
+    """A value of `parameters_shape`, under the function's own names."""
+    return {field.alias: getattr(checked, key) for key, field in type(checked).model_fields.items()}
+
+
 @lru_cache(maxsize=256)
 def _function_tool(function: Callable[..., Any]) -> Tool:
-    from pydantic import ConfigDict, create_model
-
     if not (inspect.isfunction(function) or inspect.ismethod(function)) or function.__name__ == "<lambda>":
         raise TypeError("a tool must be a granted tool's name, or a function written with `def` and annotations")
-    parameters = inspect.signature(function).parameters
-    fields: dict[str, Any] = {
-        name: (Any if p.annotation is p.empty else p.annotation, ... if p.default is p.empty else p.default)
-        for name, p in parameters.items()
-        if name != _CONTEXT and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    }
-    name = function.__name__
-    shape = shape_of(
-        create_model(name, __config__=ConfigDict(extra="forbid"), __module__=function.__module__, **fields)
-    )
+    name, signature = function.__name__, inspect.signature(function)
+    parameters = signature.parameters
+    hints = {each.name: each.annotation for each in parameters.values() if each.annotation is not each.empty}
+    shape = parameters_shape(name, signature, hints, function.__module__)
     spec = {"name": name, "description": inspect.getdoc(function) or "", "parameters": json.loads(shape.text)}
 
     async def call(arguments: Json) -> Any:
@@ -88,7 +106,7 @@ def _function_tool(function: Callable[..., Any]) -> Tool:
             raise ToolError(f"bad arguments: {error}") from None
         context = {_CONTEXT: RUNTIME.get().request_context} if _CONTEXT in parameters else {}
         try:
-            return to_json(await resolve(function(**dict(checked), **context)))
+            return to_json(await resolve(function(**by_parameter(checked), **context)))
         except StepError:
             raise
         except Exception as error:

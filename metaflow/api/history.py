@@ -9,8 +9,9 @@ from typing import Any, Self
 from metaflow.api.evals import Evals
 from metaflow.api.options import StrPath
 from metaflow.api.steps import fold_steps
+from metaflow.engine.journal import lenders
 from metaflow.errors import UsageError
-from metaflow.outcome import Json, Outcome
+from metaflow.outcome import FINAL, Json, Outcome
 from metaflow.settings import load_settings
 from metaflow.store import Memory, Place, Store
 from metaflow.store.runs import RunRow
@@ -114,10 +115,13 @@ class History(Evals):
         return ids
 
     def prune(self, days: float) -> list[str]:
-        """Delete the runs that ended more than `days` ago. Those that wait or can be resumed stay."""
+        """Delete the runs that ended more than `days` ago. Those that can go on stay, with any that they reuse."""
         before = time.time() - days * _DAY
         old = (row for row in self._store.runs() if row.updated <= before and row.status not in ("queued", "running"))
-        return self.delete([row.id for row in old if not self._store.outcome(row.id).resumable])
+        ended = {row.id for row in old if not self._store.outcome(row.id).resumable}
+        unfinished = (row.id for row in self._store.runs() if row.status not in FINAL and row.id not in ended)
+        lending = {each for run in unfinished for each in lenders(self._store, run)}
+        return self.delete(sorted(ended - lending))
 
     def threads(self, resource: str | None = None) -> list[Json]:
         """Newest first, each `{resource, thread, conversation, messages, updated}`."""

@@ -35,6 +35,8 @@ class Connection:
         if parts.username and not address.key:
             pair = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
             self._authorization, self._secrets = f"Basic {pair}", [pair, *secrets]
+        # A short one may be a word that stands in for a key, and hiding it would change a reply.
+        self._keys = [each.encode() for each in self._secrets if len(each) >= 16]
         self._routes: dict[str, Route] = {}
         self._client: Client | None = None
 
@@ -92,6 +94,8 @@ class Connection:
         return diagnose(response.status_code, response.text, headers, quota_passes=self._quota_passes)
 
     def _decoded(self, data: bytes) -> Any:
+        for key in self._keys:  # a gateway may repeat the request's headers in a reply
+            data = data.replace(key, b"[key]")
         try:
             value = json.loads(data.decode("utf-8", "replace").removeprefix("\ufeff"), strict=False)
         except (ValueError, RecursionError):

@@ -205,3 +205,8 @@ def test_an_unknown_option_still_gives_a_json_document():
 )
 def test_suggested_commands_find_the_same_store_and_show_no_password(given, flags):
     assert endings.finding(given) == flags
+
+
+def test_a_key_that_a_reply_repeats_is_hidden(server):
+    server.script = lambda body: body.headers["authorization"]
+    assert cli("exec", script('return await agent("x")'), env={"OPENAI_API_KEY": KEY}).out == "Bearer [key]\n"

@@ -195,3 +195,16 @@ def test_a_later_command_may_give_the_fallback_up_but_not_change_it():
         decide(waiting, True, **models, fallback=script("return 2"))
     outcome = decide(waiting, True, **models, fallback=False)
     assert (outcome.status, outcome.result) == ("failed", None)
+
+
+def test_a_task_that_failed_unawaited_makes_the_run_partial():
+    source = 'import asyncio\nasync def count():\n    return 1 / len(inputs)\nasyncio.create_task(count())\nreturn await agent("x")'
+    outcome = execute(source, model=echo())
+    assert (outcome.status, [(each.line, "ZeroDivisionError" in each.error) for each in outcome.failures]) == (
+        "partial",
+        [(3, True)],
+    )
+
+
+def test_a_result_that_json_cannot_hold_is_named():
+    assert "NaN" in execute('return float("nan")').error

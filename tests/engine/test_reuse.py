@@ -143,3 +143,11 @@ def test_a_run_whose_inputs_do_not_fit_is_not_called_resumable(history):
     with pytest.raises(metaflow.UsageError, match="do not fit"):
         execute("return read_inputs(dict[str, int])", inputs={"a": "x"})
     assert not history.outcome("last").resumable
+
+
+def test_pruning_keeps_a_run_that_a_waiting_one_reuses(history):
+    execute('return await agent("x")', model=echo())
+    waiting = execute('await ask("?")\nreturn await agent("x")', model=echo(), reuse="last")
+    assert history.prune(0) == []
+    assert decide(waiting, True, model=echo()).usage.calls == 0
+    assert len(history.prune(0)) == 2

@@ -17,7 +17,7 @@ from metaflow_sandbox.child.faults import Place
 from metaflow_sandbox.child.limits import Limits
 from metaflow_sandbox.child.loop import Loop
 from metaflow_sandbox.child.printer import Printer
-from metaflow_sandbox.language.runtime import RUNTIME, Runtime
+from metaflow_sandbox.language.runtime import RUNTIME, Runtime, Step
 from metaflow_sandbox.language.values import to_json
 from metaflow_sandbox.python.compiler import compile_script
 from metaflow_sandbox.python.namespace import Namespace
@@ -62,6 +62,7 @@ class Run(Runtime):
         self._coroutine: Any = None
         self._last_place: list[Place] = []
         self._unwound: set[object] = set()
+        self._forgotten: list[Json] = []
         self._printed = 0
         self._in_timer = self._closing = self._ended = False
 
@@ -78,6 +79,7 @@ class Run(Runtime):
             self._closing = True
             if last["type"] == "result":
                 self._loop.report_forgotten()
+                self._list_forgotten()
             self._cancel_tasks()
             try:
                 self._end(last)
@@ -95,7 +97,7 @@ class Run(Runtime):
         namespace = Namespace(self._order, self, self._loop)
         try:
             self._coroutine = namespace.start(script.code)
-            value = to_json(await self._coroutine)
+            value = to_json(returned := await self._coroutine)
         except MemoryError as error:
             self.out_of_memory(error)
         except _Ended:
@@ -104,7 +106,10 @@ class Run(Runtime):
             return faults.from_exception(error, self._source, [Place(namespace.returned or script.end, "<module>")])
         self._last_place = [Place(namespace.returned or script.end, "<module>")]
         if value is None:
-            return faults.fault("NoResult", _NO_RESULT, self._last_place, self._source)
+            message = (
+                _NO_RESULT if returned is None else "the result has no form in JSON, as NaN and infinity have none"
+            )
+            return faults.fault("NoResult", message, self._last_place, self._source)
         return {"type": "result", "value": value}
 
     def _cancel_tasks(self) -> None:
@@ -166,6 +171,15 @@ class Run(Runtime):
             told = faults.from_exception(error, self._source, [])
             text = f"A task that was never awaited failed on line {told['line']}: {told['message']}"
             self.note({"type": "print", "text": text})
+            if getattr(error, "_on_dismiss", None) is None:  # a step's failure is listed already
+                self._forgotten.append(told)
+
+    def _list_forgotten(self) -> None:
+        """As failed steps, so that the run is partial. Not before the end, since the collector decides when we hear."""
+        for told in self._forgotten:
+            step = Step("task", None, told["line"])
+            step.note("step-start", kind=step.kind, name=None, line=step.line, item=None, parent=None)
+            step.note("step-finish", status="failed", error=f"it was never awaited: {told['message']}")
 
     def refuse(self, message: str) -> NoReturn:
         """Final, because a script that caught a refusal would go on to an answer that CPython does not give."""

@@ -139,7 +139,7 @@ class Outcome:
 
     @classmethod
     def from_json(cls, data: Json) -> "Outcome":
-        typed = {
+        typed: Json = {
             "failures": tuple(Failure(**each) for each in data["failures"]),
             "waiting": tuple(Request(**each) for each in data["waiting"]),
             "usage": Usage(**data["usage"]),

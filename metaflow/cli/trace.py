@@ -39,7 +39,7 @@ def turn(messages: list[Json], answer: Json) -> str:
     lines = [_said(each["role"], each.get("content") or each.get("tool_calls")) for each in messages]
     lines.append(_said("reply", answer.get("tool_calls") or answer.get("text", "")))
     if problem := answer.get("problem"):
-        lines.append(_said("refused", problem["message"]))
+        lines.append(_said("check", problem["message"]))
     return "\n".join(lines)
 
 

@@ -17,10 +17,12 @@ T = TypeVar("T")
 
 
 class Sandboxed:
-    def __init__(self, attempt: Attempt, name: str, box: Sandbox, parent: str | None = None) -> None:
+    def __init__(
+        self, attempt: Attempt, name: str, box: Sandbox, parent: str | None = None, *, unreleased: bool = False
+    ) -> None:
         self._box = box
         self._scope = Scope(attempt, name, box.answer, parent)
-        self._scope.on_parked = self._check_idle
+        self._scope.on_parked, self._scope.unreleased = self._check_idle, unreleased
         self.steps: Steps = self._scope.steps
 
     async def run(self, source: str, goal: str, inputs: Json, seed: int) -> Any:

@@ -44,6 +44,11 @@ class Job:
     def step_id(self) -> str:
         return self.scope.steps.id(self.step)
 
+    @property
+    def unreleased(self) -> bool:
+        """An agent above has output processors, which must see any text before a reader does."""
+        return self.scope.unreleased or bool(self.effect.get("unreleased"))
+
     def request_id(self, salt: object = "") -> str:
         return key_of(f"{self.scope.name} {self.slot} {salt}")[:8]
 
@@ -93,6 +98,7 @@ class Scope:
         self.steps = Steps(attempt.run.recorder, name, parent, attempt.stored_steps)
         self.ended: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.on_parked: Callable[[], None] = lambda: None
+        self.unreleased = False
         self._replay = Replay(attempt.past.replays[name])
         self._holding = self._replay.running
         self._counts: dict[str, int] = {}
@@ -122,7 +128,10 @@ class Scope:
             self._launch(job)
 
     def note(self, note: Json) -> None:
-        self.steps.take(note, keep=not self.replaying)
+        if self.unreleased and note["type"] == "step-retry":
+            note = note | {"reason": "the reply was refused"}  # a complaint may quote it
+        if not (self.unreleased and note["type"] == "text"):
+            self.steps.take(note, keep=not self.replaying)
 
     def withdraw(self, id_: int, *, abort: bool) -> None:
         self._parked.pop(id_, None)

@@ -53,7 +53,7 @@ class Client(openai.AsyncOpenAI):
 
     async def send(self, route: Route, content: bytes, *, stream: bool) -> httpx2.Response:
         options = route.model_copy(update={"content": content})
-        response: httpx2.Response = await self.request(httpx2.Response, options, stream=stream)
+        response: httpx2.Response = await self.request(httpx2.Response, options, stream=stream)  # type: ignore[type-var]
         return response
 
     def _build_request(self, options: Any, **more: Any) -> httpx2.Request:

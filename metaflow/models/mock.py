@@ -11,7 +11,10 @@ from metaflow_sandbox.language.text import count_tokens
 
 
 class MockModel(Model):
-    """Invents each reply from the request. Offered tools, it calls one of them once and then answers."""
+    """Invents each reply from the request. Offered tools, it calls one of them once and then answers.
+
+    As a supervisor it gives each delegate one task and then finishes, so that a trial shows every part of a team.
+    """
 
     def __init__(self, name: str = "mock/mock") -> None:
         self.name = name
@@ -29,13 +32,22 @@ class MockModel(Model):
             call, message = tool_call(f"call_{seed}", tool["name"], invent(tool["parameters"], seed, choices=choices))
             return Reply("", "tool_calls", _usage(prompt, json.dumps(call)), [call], message)
         if request.schema:
-            text = json.dumps(invent(request.schema, seed, choices=choices), ensure_ascii=False)
+            value = _decision(request, choices) or invent(request.schema, seed, choices=choices)
+            text = json.dumps(value, ensure_ascii=False)
         else:
             text = f"Mock reply: {choices.words(5)}."[: request.max_tokens and 4 * request.max_tokens]
         if watcher:
             for word in re.findall(r"\s*\S+|\s+", text):
                 watcher.delta(word)
         return Reply(text, "stop", _usage(prompt, text))
+
+
+def _decision(request: Request, choices: Choices) -> Json | None:
+    match request.schema and request.schema.json:
+        case {"properties": {"next": {"enum": [*names, "FINISH"]}, "task": _, "also": _}}:
+            made = sum(str(each.get("content")).startswith('{"next":') for each in request.messages)
+            return {"next": names[made] if made < len(names) else "FINISH", "task": choices.words(4), "also": []}
+    return None
 
 
 def prompt_text(messages: list[Json]) -> str:

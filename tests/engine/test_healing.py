@@ -198,8 +198,8 @@ def test_a_later_command_may_give_the_fallback_up_but_not_change_it():
 
 
 def test_a_task_that_failed_unawaited_makes_the_run_partial():
-    source = 'import asyncio\nasync def count():\n    return 1 / len(inputs)\nasyncio.create_task(count())\nreturn await agent("x")'
-    outcome = execute(source, model=echo())
+    source = "import asyncio\nasync def count():\n    return 1 / len(inputs)\nasyncio.create_task(count())\n"
+    outcome = execute(source + 'return await agent("x")', model=echo())
     assert (outcome.status, [(each.line, "ZeroDivisionError" in each.error) for each in outcome.failures]) == (
         "partial",
         [(3, True)],

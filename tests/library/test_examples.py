@@ -32,7 +32,10 @@ def test_the_writing_team():
 def test_a_supervisor_works_from_the_goal_alone(name):
     result, steps = mocked(name, goal="Write about tides")
     assert "Mock reply" in str(result)
-    assert "supervisor" in [each["kind"] for each in steps]
+    [supervisor] = [each["step"] for each in steps if each["kind"] == "supervisor"]
+    parents = {each["step"]: each["parent"] for each in steps}
+    beneath = [each for each in steps if supervisor in (each["parent"], parents.get(each["parent"]))]
+    assert len({each["name"] for each in beneath if each["kind"] == "agent"}) >= 2
 
 
 def test_the_study_assistant_runs_as_a_program():

@@ -122,3 +122,11 @@ async def test_a_declared_tool_needs_approval_and_gets_the_request_context():
     await call(approve=lambda request: request.details["arguments"] == {"note": "x"})
     await call(approve_tool=["save"])
     assert saved == [("x", "ada")] * 2
+
+
+async def test_a_workflow_beneath_output_processors_is_held_back_too():
+    metaflow.save_workflow("inner", 'return await Agent("deep")("Tell")')
+    guarded = Agent("a", workflow="inner", output_processors=[metaflow.redact("42")])
+    stream = guarded.stream("Tell", model=ScriptedModel(["the secret is 42"]))
+    heard = str([event.to_json() async for event in stream.full_stream if event.type != "finish"])
+    assert ("secret is [redacted]" in heard, "secret is 42" in heard) == (True, False)

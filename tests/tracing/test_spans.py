@@ -73,7 +73,10 @@ raise ValueError(inputs["text"])"""
 
 def test_failures_are_marked_without_their_words(receiver):
     guarded = 'return await Agent("guard", input_processors=[redact("private", block=True)])(await agent("x"))'
-    run(model=ScriptedModel(["private", "private", "3"]), architect=architect(guarded, 'return await agent("n?", schema=int)'))
+    run(
+        model=ScriptedModel(["private", "private", "3"]),
+        architect=architect(guarded, 'return await agent("n?", schema=int)'),
+    )
     failed = {each.raw.name: each.about["error.type"] for each in receiver.spans() if each.raw.status.code == 2}
     assert failed == {"process_input redact": "blocked", "invoke_agent guard": "failed", "chat model": "schema"}
     assert receiver.one("invoke_workflow run").about["metaflow.repairs"] == 1

@@ -67,7 +67,7 @@ class ModelCalls(Handler):
             self._recorder.spend(usage)
         if self._recorder.listeners:  # the journal has all this, so the event is not stored again
             name, messages = self._models[job.effect["model"]].name, job.effect["messages"]
-            if job.effect.get("unreleased") and not self._run.audience.trace:
+            if job.unreleased and not self._run.audience.trace:
                 messages, answer = [], {name: answer[name] for name in _FACTS}
             times = (answer["started"], answer["time"]) if fresh else (time.time(),) * 2
             self._recorder.emit(events.ModelCall(job.step_id, name, messages, answer, usage, *times), keep=False)
@@ -125,7 +125,7 @@ class ModelCalls(Handler):
 
     def _watcher(self, job: Job) -> Watcher | None:
         stream = self._run.audience.stream
-        if stream == "none" or job.effect.get("quiet"):
+        if stream == "none" or job.effect.get("quiet") or job.unreleased:
             return None
         if stream == "solo" and (job.scope.depth or job.scope.steps.in_fan_out(job.step)):
             return None

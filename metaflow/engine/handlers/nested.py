@@ -31,11 +31,13 @@ class Order:
     scope: str
     step: str
     """The caller's."""
+    unreleased: bool
+    """It runs beneath output processors, so none of its text may be streamed."""
 
 
 async def carry_out(attempt: Attempt, order: Order, source: str) -> Json:
     async with attempt.run.boxes.take() as box:
-        inner = Sandboxed(attempt, order.scope, box, order.step)
+        inner = Sandboxed(attempt, order.scope, box, order.step, unreleased=order.unreleased)
         try:
             answer = {"result": await inner.run(source, order.goal, order.inputs, order.seed)}
             answer["failures"] = [asdict(each) for each in inner.steps.failures.values()]
@@ -70,7 +72,7 @@ class Workflows(Handler):
             raise ScriptError(f"workflows are nested more than {MAX_DEPTH} deep", kind="RecursionError")
         goal = default_goal(source) if job.effect["goal"] is None else job.effect["goal"]
         scope, seed = f"{job.scope.name}/{key[:12]}-{occurrence}", self._run.spec.seed + int(key[:8], 16) + occurrence
-        order = Order(name, goal, job.effect["inputs"], seed, scope, job.step_id)
+        order = Order(name, goal, job.effect["inputs"], seed, scope, job.step_id, job.unreleased)
         if self._post and not job.scope.depth:  # deeper calls stay with their shard, so no worker waits for a slot
             answer = await dispatch(job, self._post, scope, vars(order))
         else:

@@ -99,5 +99,5 @@ def _allowed(items: tuple[tuple[str, Any], ...], negated: bool) -> str:
 
 def _holds(kind: str, value: Any, char: str) -> bool:
     if kind == "CATEGORY":
-        return bool(_CATEGORIES[str(value).rpartition("_")[2]](char)) != ("_NOT_" in str(value))
+        return bool(_CATEGORIES[str(value).rpartition("_")[2]](char)) != ("_NOT_" in str(value))  # type: ignore[no-untyped-call]
     return bool(value[0] <= ord(char) <= value[1] if kind == "RANGE" else kind == "LITERAL" and value == ord(char))

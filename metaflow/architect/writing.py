@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from typing import Any
 
 from metaflow.architect.brief import Brief, Setback
 from metaflow.architect.compiler import compile_plan

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from typing import Any
-from typing import Any
 
 from metaflow.architect.brief import Brief, Setback
 from metaflow.architect.compiler import compile_plan

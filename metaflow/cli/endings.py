@@ -41,7 +41,7 @@ def describe(outcome: Outcome, seconds: float, flags: str = "") -> str:
 
 def problems(outcome: Outcome) -> list[str]:
     lines = [
-        f"{'Failed, and handled' if each.dismissed else 'Failed'}: {one_line(each.step, 60)}: {one_line(each.error, 300)}"
+        f"{'Handled' if each.dismissed else 'Failed'}: {one_line(each.step, 60)}: {one_line(each.error, 300)}"
         for each in sorted(outcome.failures, key=lambda each: each.dismissed)[:MOST_LISTED]
     ]
     if len(outcome.failures) > MOST_LISTED:

@@ -4,6 +4,10 @@ import pytest
 
 from tests import real_server, servers
 
+# The embedded engine's threads spin while they wait for each other, so beside another test two are far slower than one.
+for _name in ("CANDLE_NUM_THREADS", "RAYON_NUM_THREADS"):
+    os.environ.setdefault(_name, "1")
+
 
 @pytest.fixture
 def anyio_backend():
@@ -44,8 +48,8 @@ def postgres():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Temporal's tests mostly wait, so they start first. A real model crawls on busy cores, so its tests come last."""
+    """The long groups start first, so that no worker is left with one at the end."""
     for item in items:
         if item.get_closest_marker("real_model"):
             item.add_marker(pytest.mark.xdist_group("real_model"))
-    items.sort(key=lambda item: bool(item.get_closest_marker("real_model")) - ("tests/temporal/" in item.nodeid))
+    items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))

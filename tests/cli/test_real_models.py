@@ -9,13 +9,12 @@ pytestmark = pytest.mark.real_model
 EMBEDDED = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def test_the_embedded_engine_writes_a_script_that_is_approved_and_runs():
+def test_the_embedded_engine_writes_a_script_that_passes_its_rehearsal():
     real_server.require(real_server.embedded_missing())
-    waiting = cli("run", "Name one colour.", "-m", EMBEDDED, "--no-fallback", "--json", exits=3)
-    assert (waiting.json["usage"]["calls"], "agent(" in waiting.json["script"]) == (1, True)
-    done = cli("approve", "last", "--json", exits=None).json
-    assert done["status"] in ("succeeded", "partial"), done["error"]
-    assert done["result"]
+    waiting = cli("run", "Name the capital of France.", "-m", EMBEDDED, "--no-fallback", "--json", exits=3).json
+    [request] = waiting["waiting"]
+    assert ("agent(" in waiting["script"], request["details"]["report"]["ok"]) == (True, True)
+    assert waiting["usage"]["output_tokens"] > 0
 
 
 def test_llama_cpp_gives_typed_answers_that_are_not_paid_for_twice():

@@ -202,7 +202,8 @@ def test_a_workflow_that_calls_itself(check):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(ROOT.glob("prompts/*/examples/*.py")) + sorted(ROOT.glob("examples/*.py")),
+    sorted(ROOT.glob("prompts/*/examples/*.py"))
+    + sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/study_assistant.py"}),  # a program, not a script
     ids=lambda path: path.stem,
 )
 def test_the_examples_are_clean(check, path):

@@ -20,6 +20,8 @@ from metaflow.usage import Usage
 
 _EVENT_DELAY = 0.2
 """Seconds that events may wait for a commit to ride on."""
+_BUSY = 8
+"""Calls in flight."""
 
 
 class Recorder:
@@ -37,6 +39,8 @@ class Recorder:
         self._samples = itertools.count(1)
         self._changes = Changes()
         self._waiting: list[asyncio.Future[None]] = []
+        self._syncing: list[asyncio.Future[None]] = []
+        """They are written, and wait for the disk."""
         self._timer: asyncio.TimerHandle | None = None
         lease.on_stop = lambda: self._loop.call_soon_threadsafe(self.stop.cancel)
         if lease.asked_to_stop:
@@ -86,7 +90,7 @@ class Recorder:
     def synced(self) -> asyncio.Future[None]:
         """Done once all that was handed in so far is on disk. After a failure it never is."""
         if not self._waiting:
-            self._loop.call_soon(self._commit)
+            self._loop.call_soon(self._commit_group)
         self._waiting.append(future := self._loop.create_future())
         return future
 
@@ -96,20 +100,51 @@ class Recorder:
         if self.failure is not None:
             raise self.failure
 
+    def _commit_group(self) -> None:
+        """Under load the wait for the disk is left to a thread, so that the loop goes on with other calls."""
+        sync = self._lease.sync
+        if self._syncing or not self._waiting:
+            return
+        if sync is None or self.held.calls < _BUSY:
+            self._commit()
+        elif self._write(ahead=True):
+            group = self._syncing = self._waiting
+            self._waiting = []
+            self._loop.run_in_executor(None, sync).add_done_callback(lambda done: self._synced(done, group))
+
+    def _synced(self, done: asyncio.Future[None], group: list[asyncio.Future[None]]) -> None:
+        if isinstance(error := done.exception(), StoreError):
+            self._fail(error)
+        if self.failure is None:
+            _wake(group)
+        self._commit_group()
+
     def _commit(self) -> None:
+        if self._write(ahead=False):  # which puts all that came before it on disk too
+            _wake(self._syncing)
+            _wake(self._waiting)
+
+    def _fail(self, error: StoreError) -> None:
+        self.failure = error
+        self.stop.cancel()
+
+    def _write(self, *, ahead: bool) -> bool:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
         if self.failure is not None or self._lease.released:
-            return
+            return False
         try:
-            self._lease.commit(self._changes, held=self.held, status=self.status)
+            self._lease.commit(self._changes, held=self.held, status=self.status, ahead=ahead)
         except StoreError as error:
-            self.failure = error
-            self.stop.cancel()
-            return
+            self._fail(error)
+            return False
         self._changes = Changes()
-        waiting, self._waiting = self._waiting, []
-        for future in waiting:
-            if not future.cancelled():
-                future.set_result(None)
+        return True
+
+
+def _wake(waiting: list[asyncio.Future[None]]) -> None:
+    for future in waiting:
+        if not future.cancelled():
+            future.set_result(None)
+    waiting.clear()

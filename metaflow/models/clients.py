@@ -85,6 +85,21 @@ class Client(openai.AsyncOpenAI):
         return Failure("passing", f"the connection broke ({type(chain[-1]).__name__})")
 
 
+class _Http(openai.DefaultAioHttpClient):
+    """Leaves out the layers for redirects, authentication flows and a second cookie jar. None of them is used."""
+
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
+        response = await self._transport_for_url(request.url).handle_async_request(request)
+        response.request = request
+        if not stream:
+            try:
+                await response.aread()
+            except BaseException:
+                await response.aclose()
+                raise
+        return response
+
+
 _Key = tuple[asyncio.AbstractEventLoop, str, str | None]
 _open: dict[_Key, tuple[Client, AsyncGenerator[None, None]]] = {}
 
@@ -112,7 +127,7 @@ async def _closing(key: _Key, client: Client) -> AsyncGenerator[None, None]:
 
 def _made(url: str, local: bool) -> Client:
     # A proxy cannot reach our loopback, and without one plain HTTP needs no certificates, which are slow to load.
-    http = openai.DefaultAioHttpClient(
+    http = _Http(
         follow_redirects=False,  # a redirect would take the prompt and the provider's own headers elsewhere
         limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),  # the gate is the limit
         trust_env=not local,

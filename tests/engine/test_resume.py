@@ -147,6 +147,20 @@ def test_a_full_disk_stops_resumably(monkeypatch):
     assert len(model.requests) == 10
 
 
+def test_under_load_no_call_leaves_before_the_disk_has_its_reservation(monkeypatch):
+    from metaflow.store.sqlite import SQLite
+
+    def failing(self):
+        raise StoreError("the disk failed")
+
+    model = echo()
+    with monkeypatch.context() as patch:
+        patch.setattr(SQLite, "_sync_log", failing)
+        stopped = execute('return await parallel([agent(f"{n}") for n in range(16)])', model=model)
+    assert (stopped.status, stopped.error, model.requests) == ("failed", "the disk failed", [])
+    assert len(resume(stopped, model=model).result) == 16
+
+
 def descendants(pid):
     children = [int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split()]
     return children + [each for child in children for each in descendants(child)]

@@ -11,12 +11,12 @@ class Request(BaseModel):
 
 class Research(BaseModel):
     facts: list[str] = Field(min_length=1)
-    angle: str
+    angle: str = Field(min_length=10)
 
 
 class Draft(BaseModel):
     title: str
-    body: str
+    body: str = Field(min_length=100)
 
 
 class Review(BaseModel):

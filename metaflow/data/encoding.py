@@ -9,7 +9,7 @@ import re
 
 from metaflow.errors import UsageError
 
-_BOMS = {
+BOMS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -30,7 +30,7 @@ _FOREIGN = r"[^\0-\x7f]"
 
 def is_binary(data: bytes) -> bool:
     head = data[:_SAMPLE]
-    if head.startswith(tuple(_BOMS)):
+    if head.startswith(tuple(BOMS)):
         return False
     if head.startswith(_MAGIC):
         return True
@@ -40,7 +40,7 @@ def is_binary(data: bytes) -> bool:
 
 def decode(data: bytes, name: str = "the text", encoding: str = "") -> tuple[str, str]:
     """The text, without a byte-order mark, and the name of its codec. Line ends stay as they are."""
-    encoding = encoding or next((codec for bom, codec in _BOMS.items() if data.startswith(bom)), "")
+    encoding = encoding or next((codec for bom, codec in BOMS.items() if data.startswith(bom)), "")
     encoding = encoding or _wide(data[:_SAMPLE]) or _narrow(data)
     try:
         text = data.decode(encoding)

@@ -1,23 +1,16 @@
 """Changing part of a text file, and showing a change."""
 
-import codecs
 import difflib
 import re
 
 from metaflow.data import decode, is_binary
+from metaflow.data.encoding import BOMS
 from metaflow.tools.tool import ToolFailure
 
 _CONTEXT = 3
 _COMPARED_LINES = 2000
 """difflib can take quadratic time. A longer change is shown whole, as lines removed and lines added."""
 _LINES = re.compile(r"[^\n]*\n|[^\n]+")
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 class TextFile:
@@ -27,8 +20,8 @@ class TextFile:
         if is_binary(data):
             raise ToolFailure(f"{name} is not a text file")
         self._name = name
-        self._bom = next((bom for bom in _BOMS if data.startswith(bom)), b"")
-        self._encoding = _BOMS.get(self._bom) or decode(data)[1]
+        self._bom = next((bom for bom in BOMS if data.startswith(bom)), b"")
+        self._encoding = BOMS.get(self._bom) or decode(data)[1]
         self.text = data[len(self._bom) :].decode(self._encoding, errors="replace")
         if self._bom + self.text.encode(self._encoding, errors="replace") != data:
             raise ToolFailure(f"{name} is not valid {self._encoding}, so an edit would damage other parts of it")

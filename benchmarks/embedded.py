@@ -1,4 +1,4 @@
-"""The embedded engine beside llama.cpp's server, on the same model (6 bits here, 8 there). Run it on idle cores.
+"""The embedded engine beside llama.cpp's server, on the same model. Run it on idle cores.
 
 python -m tests.real_server fetch [135M|360M|1.7B]
 python -m benchmarks.embedded [135M|360M|1.7B]

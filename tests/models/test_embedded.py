@@ -114,3 +114,11 @@ async def test_the_engine_ends_with_its_owners_pipe(start):
     process = linked.model._engine._process
     process.stdin.close()
     assert await asyncio.to_thread(process.wait, 30) == 0
+
+
+@pytest.mark.parametrize(("width", "wanted"), [(2048, "Q6K"), (576, "Q8_0"), ("null", "Q6K")])
+def test_six_bits_are_used_only_where_their_blocks_fit(tmp_path, width, wanted):
+    from metaflow.models.embedded.weights import quantisation_for
+
+    (tmp_path / "config.json").write_text(f'{{"hidden_size": {width}}}')
+    assert quantisation_for(tmp_path) == wanted

@@ -15,8 +15,9 @@ from typing import Any
 from metaflow.errors import UsageError
 from metaflow.models.types import Notify
 
-_QUANTISATION = "Q6K"
-"""On x86 without VNNI the engine has no tiled kernel for Q8_0, and reads a prompt no faster than it writes a reply."""
+_QUANTISATION, _BLOCK, _NARROW = "Q6K", 256, "Q8_0"
+"""On x86 without VNNI the engine has no tiled kernel for Q8_0, and reads a prompt no faster than it writes a reply.
+But Q6K needs a width that its blocks divide, and what the engine takes in its place is slower still."""
 _MANIFEST = "sizes.json"
 _WANTED = (".json", ".safetensors", ".jinja")
 
@@ -52,7 +53,7 @@ def load(model: str, cache: Path, notify: Notify, *, afresh: bool = False) -> An
 
 def _key(model: str) -> str:
     """Changes with the engine's version, whose file format it is, and with the files of a local folder."""
-    facts: list[Any] = [model, version("mistralrs"), _QUANTISATION]
+    facts: list[Any] = [model, version("mistralrs"), _QUANTISATION, _NARROW]
     if Path(model).is_absolute():
         facts += [(each.name, each.stat().st_size, each.stat().st_mtime) for each in sorted(Path(model).glob("*.*"))]
     return f"{Path(model).name}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
@@ -104,10 +105,17 @@ def _unkept(model: str, error: OSError, notify: Notify) -> Any:
         return _runner(model_id=str(source))
 
 
+def quantisation_for(source: Path) -> str:
+    try:
+        return _NARROW if json.loads((source / "config.json").read_bytes())["hidden_size"] % _BLOCK else _QUANTISATION
+    except (OSError, ValueError, KeyError, TypeError):  # the engine says what is wrong with the folder, if anything is
+        return _QUANTISATION
+
+
 def _runner(**plain: Any) -> Any:
     from mistralrs import Runner, Which
 
-    quantisation = None if "from_uqff" in plain else _QUANTISATION
+    quantisation = None if "from_uqff" in plain else quantisation_for(Path(plain["model_id"]))
     which: Any = Which.Plain(**plain)
     return Runner(which=which, token_source="none", in_situ_quant=quantisation)
 

@@ -1,4 +1,4 @@
-"""Users' and models' text, made safe to show."""
+"""Users' and models' text, made safe to show, and counts in words."""
 
 import re
 
@@ -12,3 +12,7 @@ _UNSAFE = re.compile(
 def escaped(text: str) -> str:
     """`text` with every character that could move the cursor or hide code written as its escape."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -12,6 +12,7 @@ Json = dict[str, Any]
 Status = Literal[
     "queued", "running", "succeeded", "failed", "waiting", "limited", "partial", "fallback", "declined", "interrupted"
 ]
+UNDER_WAY: tuple[Status, ...] = ("queued", "running")
 FINAL: tuple[Status, ...] = ("succeeded", "partial", "fallback", "declined")
 """A run in one of these states has nothing left to do."""
 

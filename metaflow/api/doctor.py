@@ -12,7 +12,7 @@ from metaflow.outcome import Json
 from metaflow.settings import Settings, load_settings
 from metaflow.settings.places import config_folder
 from metaflow.settings.providers import PROVIDERS
-from metaflow.settings.stored import GRANTS
+from metaflow.settings.stored import grants_of
 from metaflow.store import Store
 
 _LIMITS = ("max_calls", "max_total_tokens", "max_cost", "timeout", "concurrency", "rpm", "cpu_limit", "memory_limit")
@@ -25,7 +25,7 @@ def in_force(**options: Any) -> Json:
         "mock": settings.mock,
         "yes": settings.yes,
         "limits": {name: getattr(settings, name) for name in _LIMITS},
-        "grants": {name: value for name in (*GRANTS, "approve_tool") if (value := getattr(settings, name))},
+        "grants": grants_of(settings),
         "memory": {name: getattr(settings, name) for name in ("thread", "resource", "request_context")},
     }
 

@@ -11,7 +11,7 @@ from metaflow.api.options import StrPath
 from metaflow.api.steps import fold_steps
 from metaflow.engine.journal import lenders
 from metaflow.errors import UsageError
-from metaflow.outcome import FINAL, Json, Outcome
+from metaflow.outcome import FINAL, UNDER_WAY, Json, Outcome
 from metaflow.settings import load_settings
 from metaflow.store import Memory, Place, Store
 from metaflow.store.runs import RunRow
@@ -117,7 +117,7 @@ class History(Evals):
     def prune(self, days: float) -> list[str]:
         """Delete the runs that ended more than `days` ago. Those that can go on stay, with any that they reuse."""
         before = time.time() - days * _DAY
-        old = (row for row in self._store.runs() if row.updated <= before and row.status not in ("queued", "running"))
+        old = (row for row in self._store.runs() if row.updated <= before and row.status not in UNDER_WAY)
         ended = {row.id for row in old if not self._store.outcome(row.id).resumable}
         unfinished = (row.id for row in self._store.runs() if row.status not in FINAL and row.id not in ended)
         lending = {each for run in unfinished for each in lenders(self._store, run)}

@@ -6,8 +6,8 @@ import click
 
 import metaflow
 from metaflow.cli import options
-from metaflow.cli.terminal import counted, put, put_json, say
-from metaflow.display import escaped
+from metaflow.cli.terminal import put, put_json, say
+from metaflow.display import counted, escaped
 
 
 @click.command(short_help="Rehearse a script against invented answers.")

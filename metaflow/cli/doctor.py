@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from metaflow.cli import options
-from metaflow.cli.terminal import counted, put, put_json, table
+from metaflow.cli.terminal import put, put_json, table
+from metaflow.display import counted
 from metaflow.outcome import Json
 
 

@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from metaflow.cli.terminal import counted, duration, one_line, spending
-from metaflow.outcome import Outcome, Request
+from metaflow.cli.terminal import duration, one_line, spending
+from metaflow.display import counted
+from metaflow.outcome import UNDER_WAY, Outcome, Request
 
 EXITS = {
     "succeeded": 0,
@@ -63,7 +64,7 @@ def next_steps(outcome: Outcome, flags: str) -> list[str]:
         lines = [_commands(each, f"{run} --request {each.id}" if several else run) for each in shown]
         more = len(outcome.waiting) - len(shown)
         return lines + [f"… and {more:,} more: metaflow show {run}"] * bool(more)
-    if outcome.status in ("queued", "running"):
+    if outcome.status in UNDER_WAY:
         return [f"To follow it and get its result: metaflow resume {run}"]
     if outcome.status == "limited":
         return [f"It can be resumed with a higher limit: metaflow resume {run} {_limit(outcome.error or '')}"]

@@ -7,10 +7,10 @@ import click
 
 import metaflow
 from metaflow.cli import endings, options, scores
-from metaflow.cli.terminal import counted, dollars, duration, one_line, put, put_json, say, spending, table
-from metaflow.display import escaped
+from metaflow.cli.terminal import dollars, duration, one_line, put, put_json, say, spending, table
+from metaflow.display import counted, escaped
 from metaflow.errors import UsageError
-from metaflow.outcome import Json, Outcome
+from metaflow.outcome import UNDER_WAY, Json, Outcome
 
 _MOST_STEPS = 60
 
@@ -174,7 +174,7 @@ def cancel(run: str, **places: Any) -> None:
     """Stop RUN in whichever process or worker has it. `resume` goes on with it later."""
     with metaflow.History(**places) as history:
         outcome = history.outcome(run)
-        if outcome.status not in ("queued", "running"):
+        if outcome.status not in UNDER_WAY:
             raise UsageError(f"Run {outcome.run} is not running: its status is {outcome.status}.")
         history.stop(outcome.run)
     say(f"Asked run {outcome.run} to stop. `metaflow resume {outcome.run}{endings.finding(places)}` goes on with it.")

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from metaflow.cli.terminal import counted, dollars, duration, one_line, spending, table
+from metaflow.cli.terminal import dollars, duration, one_line, spending, table
+from metaflow.display import counted
 from metaflow.outcome import Json
 from metaflow.usage import Usage
 

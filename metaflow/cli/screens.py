@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from metaflow.cli.terminal import counted, dollars, one_line, spending
-from metaflow.display import escaped
+from metaflow.cli.terminal import dollars, one_line, spending
+from metaflow.display import counted, escaped
 from metaflow.outcome import Json, Request
 
 _TITLES = {

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from metaflow import events
-from metaflow.cli.terminal import counted, duration, one_line
+from metaflow.cli.terminal import duration, one_line
+from metaflow.display import counted
 
 _GROUPS = ("parallel", "pipeline")
 _MOST_NAMES = 8

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from metaflow.display import escaped
+from metaflow.display import counted, escaped
 from metaflow.errors import MetaflowError, StoreError, UsageError
 from metaflow.outcome import Json, Outcome
 
@@ -63,10 +63,6 @@ def put_refusal(error: str) -> None:
 def one_line(text: object, width: int = 200) -> str:
     line = escaped(" ".join(str(text)[: width * 4].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def dollars(cost: float | None) -> str:

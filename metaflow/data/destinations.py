@@ -8,8 +8,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 from metaflow.data.reading import StrPath
-from metaflow.data.words import counted, listed, shown
+from metaflow.data.words import listed, shown
 from metaflow.data.writers import TABLES, TEXTS, WRITERS, render, utf8
+from metaflow.display import counted
 from metaflow.errors import UsageError
 
 _MAX_NAME = 255

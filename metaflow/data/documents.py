@@ -5,7 +5,8 @@ from pathlib import Path
 
 from metaflow.data.reading import StrPath, as_text, check_size, read_bytes
 from metaflow.data.structured import well_formed
-from metaflow.data.words import counted, listed
+from metaflow.data.words import listed
+from metaflow.display import counted
 from metaflow.errors import UsageError
 
 DOCUMENTS = ("pdf", "docx")

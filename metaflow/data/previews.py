@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from metaflow.data.words import clipped, counted, shown
-from metaflow.display import escaped
+from metaflow.data.words import clipped, shown
+from metaflow.display import counted, escaped
 
 Kind = Literal["table", "files", "list", "text", "object", "value"]
 

@@ -17,7 +17,8 @@ from metaflow.data.options import Options
 from metaflow.data.packages import opened
 from metaflow.data.reading import check_size
 from metaflow.data.tables import Source, Table, check_cells, records
-from metaflow.data.words import counted, listed, shown
+from metaflow.data.words import listed, shown
+from metaflow.display import counted
 from metaflow.errors import UsageError
 
 

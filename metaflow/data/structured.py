@@ -8,7 +8,8 @@ from typing import Any
 
 from metaflow.data import limits
 from metaflow.data.reading import StrPath, read_text
-from metaflow.data.words import counted, shown
+from metaflow.data.words import shown
+from metaflow.display import counted
 from metaflow.errors import UsageError
 
 _GAP = re.compile(r"[\s\ufeff\x1e]*")

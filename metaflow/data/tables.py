@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from metaflow.data import limits
 from metaflow.data.options import Options
-from metaflow.data.words import counted, listed, shown
+from metaflow.data.words import listed, shown
+from metaflow.display import counted
 from metaflow.errors import UsageError
 
 Row = tuple[int, list[str]]

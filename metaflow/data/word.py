@@ -12,7 +12,7 @@ import docx
 from docx.oxml import parse_xml
 
 from metaflow.data.packages import opened
-from metaflow.data.words import counted
+from metaflow.display import counted
 from metaflow.errors import UsageError
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"

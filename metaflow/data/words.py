@@ -5,10 +5,6 @@ from collections.abc import Sequence
 from metaflow.display import escaped
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else text[:length] + "…"
 

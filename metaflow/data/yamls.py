@@ -13,7 +13,7 @@ import yaml
 from metaflow.data import limits
 from metaflow.data.reading import check_size
 from metaflow.data.structured import plain, repeated_key, syntax_advice, too_deep
-from metaflow.data.words import counted
+from metaflow.display import counted
 from metaflow.errors import UsageError
 
 _WORDS: dict[str, Any] = {"": None, "~": None, ".nan": float("nan"), ".NaN": float("nan")}

@@ -9,7 +9,7 @@ from metaflow.engine.drafts import Draft, repairs_used
 from metaflow.engine.rehearsal import Report
 from metaflow.errors import LimitError, UsageError
 from metaflow.outcome import Decision, Json, Request
-from metaflow.settings.stored import GRANTS
+from metaflow.settings.stored import grants_of
 
 _LIMITS = ("max_calls", "max_total_tokens", "max_cost", "concurrency", "rpm", "timeout", "cpu_limit", "memory_limit")
 
@@ -27,7 +27,7 @@ def request_for(run: Run, drafts: Sequence[Draft], repairs: int) -> Request:
         "report": draft.report,
         "models": run.models.resolved(),
         "limits": {name: getattr(settings, name) for name in _LIMITS},
-        "grants": {name: value for name in (*GRANTS, "approve_tool") if (value := getattr(settings, name))},
+        "grants": grants_of(settings),
         "tools": [{"name": name, "acts": run.toolbox.tools[name].acts} for name in report.tools],
         "isolation": run.store.document(run.id, "isolation"),
         "fallback": None if draft.origin == "fallback" else run.fallback,

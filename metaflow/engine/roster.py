@@ -6,8 +6,7 @@ from metaflow.errors import UsageError
 from metaflow.models import Models
 from metaflow.models.types import Model, Notify, RateLimit
 from metaflow.settings import TIERS, Settings
-
-_CHOICES = ("model", *TIERS, "architect")
+from metaflow.settings.schema import MODEL_SETTINGS
 
 
 class Roster:
@@ -20,7 +19,7 @@ class Roster:
         try:
             self._catalogs.append(Models(settings, notify, rate_limit=rate))
         except UsageError as error:
-            if any(getattr(settings, name) for name in _CHOICES):
+            if any(getattr(settings, name) for name in MODEL_SETTINGS):
                 raise
             self._missing = error
 
@@ -48,7 +47,7 @@ class Roster:
         if model == "architect":
             self._guests[model] = self.get(model)
         elif "/" in model and model not in self._guests:
-            self._catalogs.append(Models(replace(self._settings, **dict.fromkeys(_CHOICES, model)), self._notify))  # type: ignore[arg-type]
+            self._catalogs.append(Models(replace(self._settings, **dict.fromkeys(MODEL_SETTINGS, model)), self._notify))  # type: ignore[arg-type]
             self._guests[model] = self._catalogs[-1].get("medium")
         return model
 

@@ -16,7 +16,7 @@ from metaflow.engine.programs import run_program
 from metaflow.engine.recorder import Recorder
 from metaflow.engine.spec import BENCHED, Spec
 from metaflow.errors import StoreError, UsageError
-from metaflow.outcome import FINAL, Decision, Json, Outcome, Request
+from metaflow.outcome import FINAL, UNDER_WAY, Decision, Json, Outcome, Request
 from metaflow.settings.stored import amended, to_stored
 from metaflow.store import Changes, Lease, Store
 from metaflow.usage import Usage
@@ -34,7 +34,7 @@ class Session(Seat):
         with Lease(self.store.database, self.run, on_worker=self.post is not None) as lease:
             before = self.store.outcome(self.run)
             decided = self._decided(before)
-            if before.status in FINAL or (self.post and before.status not in ("queued", "running")):
+            if before.status in FINAL or (self.post and before.status not in UNDER_WAY):
                 if self.audience.on_event:
                     self.audience.on_event(events.Finish(before, time.time()))
                 return before

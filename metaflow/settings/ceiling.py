@@ -8,10 +8,9 @@ from typing import Any
 
 from metaflow.errors import UsageError
 from metaflow.settings.rules import RULES, downloads_a_strangers_model
-from metaflow.settings.schema import TIERS, Settings
+from metaflow.settings.schema import MODEL_SETTINGS, Settings
 from metaflow.settings.stored import stored_values
 
-_MODELS = ("model", *TIERS, "architect")
 _CAPS = ("max_calls", "max_total_tokens", "max_cost", "timeout", "call_timeout", "cpu_limit", "memory_limit")
 
 
@@ -23,8 +22,8 @@ def check_grants(run: Settings, ceiling: Settings, who: str) -> None:
 def for_worker(stored: Mapping[str, Any], worker: Settings) -> Settings:
     """The run's own choices, with the worker's folder, keys and endpoints, under the limits that it was given."""
     values = stored_values(stored)
-    named = [values[name] for name in _MODELS if name in values] + list(values["aliases"].values())
-    own = {getattr(worker, name) for name in _MODELS} | set(worker.aliases.values())
+    named = [values[name] for name in MODEL_SETTINGS if name in values] + list(values["aliases"].values())
+    own = {getattr(worker, name) for name in MODEL_SETTINGS} | set(worker.aliases.values())
     for model in named:
         if downloads_a_strangers_model(model) and model not in own:
             raise UsageError(f"The run asks for the model {model}, which the worker was not started with.")
@@ -33,7 +32,7 @@ def for_worker(stored: Mapping[str, Any], worker: Settings) -> Settings:
     for name in _CAPS:
         if name in worker.origins:
             values[name] = min(values.get(name, getattr(worker, name)), getattr(worker, name))
-    unset = {name: getattr(Settings(), name) for name in RULES if name not in (*_MODELS, "store")}
+    unset = {name: getattr(Settings(), name) for name in RULES if name not in (*MODEL_SETTINGS, "store")}
     values["allow_weak_sandbox"] = worker.allow_weak_sandbox
     run = replace(worker, **unset | values, notices=())
     check_grants(run, worker, "the worker")

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from metaflow.models.types import Model
 
 TIERS = ("small", "medium", "big")
+MODEL_SETTINGS = ("model", *TIERS, "architect")
 DEFAULT_REPAIRS = 3
 
 

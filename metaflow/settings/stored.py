@@ -16,6 +16,11 @@ PLACES = ("folder", "config", "env_file")
 _ROLES = (*TIERS, "architect")
 
 
+def grants_of(settings: Settings) -> dict[str, Any]:
+    """Those that were given, as a person is shown them."""
+    return {name: value for name in (*GRANTS, "approve_tool") if (value := getattr(settings, name))}
+
+
 def to_stored(settings: Settings, models: Mapping[str, str]) -> dict[str, Any]:
     """`models` are the resolved names by tier, kept so that a key set later changes no model."""
     from metaflow.settings.providers import PROVIDERS

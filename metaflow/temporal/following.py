@@ -12,7 +12,7 @@ from metaflow import events
 from metaflow.engine.endings import delivered
 from metaflow.engine.spec import Audience, Spec
 from metaflow.errors import StoreError, UsageError
-from metaflow.outcome import FINAL, Decision, Outcome
+from metaflow.outcome import FINAL, UNDER_WAY, Decision, Outcome
 from metaflow.settings.stored import amended
 from metaflow.store import Changes, Lease, Store, Taken
 from metaflow.temporal.queue import Queue
@@ -22,7 +22,6 @@ from metaflow_sandbox.language.concurrency import resolve
 _LOOK_SECONDS = 0.1
 _ASK_TEMPORAL_SECONDS = 10.0
 _STOP_SECONDS = 5.0
-_UNDER_WAY = ("queued", "running")
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Submission:
         if before.status in FINAL and decision is None:
             return
         self._mark = self.store.find(self.run).events
-        if decision or changes or before.status not in _UNDER_WAY:
+        if decision or changes or before.status not in UNDER_WAY:
             await self._requeue(decision, changes)
         self.store.set_queue(self.run, self.queue.to_json())
         try:
@@ -88,7 +87,7 @@ class Submission:
                     await self._relay()
             except StoreError as error:
                 raise StoreError(f"{error} The run goes on: `metaflow resume {self.run}` follows it.") from None
-            if row.status not in _UNDER_WAY:
+            if row.status not in UNDER_WAY:
                 return self.store.outcome(self.run)
             if row.status == "running":
                 asked = time.monotonic()
@@ -110,7 +109,7 @@ class Submission:
     async def _stop(self) -> Outcome:
         self.store.ask_to_stop(self.run)
         give_up = time.monotonic() + _STOP_SECONDS
-        while (outcome := self.store.outcome(self.run)).status in _UNDER_WAY:
+        while (outcome := self.store.outcome(self.run)).status in UNDER_WAY:
             if time.monotonic() > give_up:
                 return replace(outcome, status="interrupted", error="The run was asked to stop.", resumable=True)
             await asyncio.sleep(_LOOK_SECONDS)

@@ -23,6 +23,7 @@ from metaflow.engine.post import Post
 from metaflow.engine.session import Session, refuse
 from metaflow.engine.spec import Audience
 from metaflow.errors import UsageError
+from metaflow.outcome import UNDER_WAY
 from metaflow.settings import Settings
 from metaflow.settings.ceiling import for_worker
 from metaflow.store import Store, Taken
@@ -133,7 +134,7 @@ class Crew:
         return True
 
     def _is_open(self, run: str, scope: str) -> bool:
-        going = self._store.find(run).status in ("queued", "running")
+        going = self._store.find(run).status in UNDER_WAY
         return going and (not scope or shards.is_open(self._store, run, scope))
 
     async def _take(self, run: str, scope: str, share: Share, draining: Future[None]) -> None:

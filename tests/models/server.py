@@ -138,8 +138,8 @@ class Received(dict):
 
 
 class Server:
-    def __init__(self, script="ok"):
-        self.script = script
+    def __init__(self, script="ok", tls=None):
+        self.script, self._tls = script, tls
         self.requests = []
         self.active = self.peak = 0
         """Requests being answered now, and the most there ever were."""
@@ -149,7 +149,9 @@ class Server:
     def __enter__(self):
         self._http = _Http(("127.0.0.1", 0), _Handler)
         self._http.owner = self
-        self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
+        if self._tls:
+            self._http.socket = self._tls.wrap_socket(self._http.socket, server_side=True)
+        self.url = f"http{'s' if self._tls else ''}://127.0.0.1:{self._http.server_port}/v1"
         self.env = {"OPENAI_BASE_URL": self.url}
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
         return self

@@ -1,0 +1,108 @@
+"""What lies between metaflow and a provider: connections, compression, cookies, proxies and certificates."""
+
+import base64
+import gzip
+import ipaddress
+import json
+import os
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from metaflow.errors import UsageError
+from tests.models.helpers import Screen
+from tests.models.server import Raw, Server, chunk, error
+
+pytestmark = pytest.mark.anyio
+both_ways = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
+WHOLE = json.dumps({"choices": [{"message": {"content": "right"}}]})
+STREAM = f"data: {json.dumps(chunk('stop', content='right'))}\n\ndata: [DONE]\n\n"
+
+
+@pytest.fixture(autouse=True)
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+def zipped(text, status=200):
+    return Raw(gzip.compress(text.encode()), status, {"Content-Encoding": "gzip"})
+
+
+@both_ways
+async def test_calls_share_a_connection_and_each_has_its_own_body(link, server, streamed):
+    model = link(["a", error(500), "b"])
+    for prompt in ("a long first prompt", "é"):
+        await model.ask(prompt, screen=Screen() if streamed else None)
+    assert [each["messages"][0]["content"] for each in server.requests] == ["a long first prompt", "é", "é"]
+    assert len({each.port for each in server.requests}) == 1
+
+
+@both_ways
+async def test_a_compressed_reply_is_read(link, server, streamed):
+    answer = await link([zipped(STREAM if streamed else WHOLE)]).ask(screen=Screen() if streamed else None)
+    assert answer["text"] == "right"
+    assert "gzip" in server.requests[0].headers["accept-encoding"]
+
+
+@both_ways
+async def test_a_compressed_refusal_is_read(link, streamed):
+    with pytest.raises(UsageError, match="that key has expired"):
+        await link([zipped(error(401, "that key has expired").body, 401)]).ask(screen=Screen() if streamed else None)
+
+
+async def test_a_gateways_cookie_comes_back(link, server):
+    by_name = {"OPENAI_BASE_URL": server.url.replace("127.0.0.1", "localhost")}  # an address keeps no cookies
+    model = link([Raw(WHOLE, headers={"Set-Cookie": "route=7"}), "ok"], env=by_name)
+    await model.ask()
+    await model.ask()
+    assert [each.headers.get("cookie") for each in server.requests] == [None, "route=7"]
+
+
+@both_ways
+async def test_a_proxy_is_used_with_its_password(link, server, monkeypatch, streamed):
+    monkeypatch.setenv("HTTP_PROXY", server.url.removesuffix("/v1").replace("://", "://ann:p%40ss%2F@"))
+    model = link("right", env={"OPENAI_BASE_URL": "http://models.invalid/v1"})
+    assert (await model.ask(screen=Screen() if streamed else None))["text"] == "right"
+    [sent] = server.requests
+    assert sent.path == "http://models.invalid/v1/chat/completions"
+    assert base64.b64decode(sent.headers["proxy-authorization"].removeprefix("Basic ")) == b"ann:p@ss/"
+
+
+async def test_a_proxy_is_not_used_for_this_machine(link, monkeypatch):
+    with Server("from the proxy") as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+        assert (await link("right").ask())["text"] == "right"
+
+
+@pytest.fixture
+def secure(tmp_path):
+    """A server whose certificate, which it signed itself, is in `own.pem`."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (tmp_path / "own.pem").write_bytes(certificate.public_bytes(pem) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "own.pem")
+    with Server("right", tls=context) as running:
+        yield running
+
+
+async def test_an_unknown_certificate_is_refused_before_anything_is_sent(link, secure):
+    with pytest.raises(UsageError, match=r"certificate is not trusted \(self.signed.*SSL_CERT_FILE"):
+        await link(env=secure.env).ask()
+    assert secure.requests == []
+
+
+@both_ways
+async def test_a_certificate_can_be_trusted(link, secure, monkeypatch, tmp_path, streamed):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "own.pem"))
+    assert (await link(env=secure.env).ask(screen=Screen() if streamed else None))["text"] == "right"

@@ -2,6 +2,9 @@
 
 Shards on other workers spend from the same budget. A reservation is made on what this process last knew, and stands
 only if the commit that records it, which sees every earlier one, shows no limit broken.
+
+In a wide fan-out the commit of an answer also reserves for the call that will take its place, so that each call waits
+for one commit and not two. Shards cannot do this: a spare reservation would keep the others from their turn.
 """
 
 import asyncio
@@ -19,6 +22,8 @@ DEFAULT_CAP = 4096
 _LEAST_CAP = 64
 _NOTHING, _ONE_CALL = Usage(), Usage(calls=1, estimated=True)
 _LOOK_AGAIN = 0.1
+_WIDE = 8
+"""Calls in flight. With fewer, a commit is not worth saving: a kill would count a spare reservation as spent."""
 
 
 def require_price(model: Model) -> None:
@@ -47,12 +52,14 @@ class Budget:
         while True:
             need = await self._room(model, request, cap) if self._sized or self._exceeded(_ONE_CALL) else _ONE_CALL
             self._recorder.held += need
+            if self._took_spare(need):
+                break
             try:
                 await self._recorder.synced()
             except asyncio.CancelledError:
                 self.settle(need, _NOTHING)
                 raise
-            if not (self._shared and self._exceeded(_NOTHING)):
+            if not (self._shared and self._exceeded()):
                 break
             self.settle(need, _NOTHING)
         if self._sized:
@@ -60,10 +67,26 @@ class Budget:
         return need, self._sized and need.output_tokens < cap
 
     def settle(self, reserved: Usage, spent: Usage) -> None:
-        self._recorder.spend(spent)
-        held = self._recorder.held
-        self._recorder.held = held - reserved if held.calls > 1 else _NOTHING
+        recorder = self._recorder
+        recorder.spend(spent)
+        held, spare, freed = recorder.held, recorder.spare, recorder.freed
+        recorder.held = held - reserved if held.calls > 1 else _NOTHING
+        wide = held.calls + spare.calls + freed.calls >= _WIDE
+        if wide and not self._shared and self._fits(spare, freed, reserved):
+            recorder.freed = freed + reserved
         self._settled.set()
+
+    def _took_spare(self, need: Usage) -> bool:
+        """If not, the spare is given up, so that what is on disk never passes a limit or the concurrency."""
+        recorder = self._recorder
+        left = recorder.spare - need
+        if left.calls >= 0 and left.total_tokens >= 0 and (left.cost or 0) >= 0:
+            recorder.spare = left if left.calls else _NOTHING
+            return True
+        recorder.spare = _NOTHING
+        if not self._fits(recorder.freed):
+            recorder.freed = _NOTHING
+        return False
 
     async def _room(self, model: Model, request: Request, cap: int) -> Usage:
         if self._cost is not None:
@@ -101,11 +124,17 @@ class Budget:
             await recorder.synced()
         return not self._shared or bool(recorder.held.calls) or recorder.totals.settling
 
-    def _exceeded(self, need: Usage) -> str | None:
-        parts = (*self._recorder.account(), need)
-        if sum(part.calls for part in parts) > self.max_calls:
+    def _fits(self, *needs: Usage) -> bool:
+        try:
+            return not self._exceeded(*needs)
+        except UsageError:  # the next reservation says so
+            return False
+
+    def _exceeded(self, *needs: Usage) -> str | None:
+        parts = (*self._recorder.account(), *needs)
+        if sum([part.calls for part in parts]) > self.max_calls:
             return f"--max-calls {self.max_calls}"
-        if self._tokens is not None and sum(part.total_tokens for part in parts) > self._tokens:
+        if self._tokens is not None and sum([part.total_tokens for part in parts]) > self._tokens:
             return f"--max-total-tokens {self._tokens}"
         if self._cost is None:
             return None

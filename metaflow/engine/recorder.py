@@ -19,9 +19,8 @@ from metaflow.store.lease import Totals
 from metaflow.usage import Usage
 
 _EVENT_DELAY = 0.2
-"""Seconds that events may wait for a commit to ride on."""
-_BUSY = 8
-"""Calls in flight."""
+"""Seconds that events may wait for a commit to ride on, and that a spare reservation may wait for a call."""
+_NOTHING = Usage()
 
 
 class Recorder:
@@ -30,6 +29,10 @@ class Recorder:
         """Cancelled when nothing more can be written, or somebody has asked the run to stop."""
         self.held = Usage()
         """What the calls in flight have reserved."""
+        self.spare = Usage()
+        """More that is reserved on disk, which a call may take over and leave at once."""
+        self.freed = Usage()
+        """What the next group's commit adds to `spare`. Any other commit gives both up."""
         self.status: Status | None = "running"
         self.failure: StoreError | None = None
         """After one failed commit nothing more is written, so the journal never has a gap."""
@@ -39,8 +42,6 @@ class Recorder:
         self._samples = itertools.count(1)
         self._changes = Changes()
         self._waiting: list[asyncio.Future[None]] = []
-        self._syncing: list[asyncio.Future[None]] = []
-        """They are written, and wait for the disk."""
         self._timer: asyncio.TimerHandle | None = None
         lease.on_stop = lambda: self._loop.call_soon_threadsafe(self.stop.cancel)
         if lease.asked_to_stop:
@@ -69,8 +70,7 @@ class Recorder:
 
     def keep(self, event: Event) -> None:
         self._changes.events.append(event.to_json())
-        if self._timer is None:
-            self._timer = self._loop.call_later(_EVENT_DELAY, self._commit)
+        self._commit_later()
 
     def notify(self, text: str, progress: float | None = None, /) -> None:
         self.emit(Notice(text, progress), keep=progress is None)
@@ -100,51 +100,32 @@ class Recorder:
         if self.failure is not None:
             raise self.failure
 
+    def _commit_later(self) -> None:
+        if self._timer is None:
+            self._timer = self._loop.call_later(_EVENT_DELAY, self._commit)
+
     def _commit_group(self) -> None:
-        """Under load the wait for the disk is left to a thread, so that the loop goes on with other calls."""
-        sync = self._lease.sync
-        if self._syncing or not self._waiting:
-            return
-        if sync is None or self.held.calls < _BUSY:
-            self._commit()
-        elif self._write(ahead=True):
-            group = self._syncing = self._waiting
-            self._waiting = []
-            self._loop.run_in_executor(None, sync).add_done_callback(lambda done: self._synced(done, group))
+        if self._waiting:
+            self._commit(self.spare + self.freed)
 
-    def _synced(self, done: asyncio.Future[None], group: list[asyncio.Future[None]]) -> None:
-        if isinstance(error := done.exception(), StoreError):
-            self._fail(error)
-        if self.failure is None:
-            _wake(group)
-        self._commit_group()
-
-    def _commit(self) -> None:
-        if self._write(ahead=False):  # which puts all that came before it on disk too
-            _wake(self._syncing)
-            _wake(self._waiting)
-
-    def _fail(self, error: StoreError) -> None:
-        self.failure = error
-        self.stop.cancel()
-
-    def _write(self, *, ahead: bool) -> bool:
+    def _commit(self, spare: Usage = _NOTHING) -> None:
+        self.spare = self.freed = _NOTHING
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
         if self.failure is not None or self._lease.released:
-            return False
+            return
         try:
-            self._lease.commit(self._changes, held=self.held, status=self.status, ahead=ahead)
+            self._lease.commit(self._changes, held=self.held + spare, status=self.status)
         except StoreError as error:
-            self._fail(error)
-            return False
+            self.failure = error
+            self.stop.cancel()
+            return
         self._changes = Changes()
-        return True
-
-
-def _wake(waiting: list[asyncio.Future[None]]) -> None:
-    for future in waiting:
-        if not future.cancelled():
-            future.set_result(None)
-    waiting.clear()
+        if spare.calls:
+            self.spare = spare
+            self._commit_later()
+        for future in self._waiting:
+            if not future.cancelled():
+                future.set_result(None)
+        self._waiting.clear()

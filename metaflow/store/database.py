@@ -31,13 +31,6 @@ class Database(ABC):
     def write(self, work: Callable[[Cursor], T]) -> T:
         """Run `work` in one durable transaction."""
 
-    def write_ahead(self, work: Callable[[Cursor], T]) -> T:
-        """The same, but it need not survive a power cut until `sync` has returned."""
-        return self.write(work)
-
-    sync: Callable[[], None] | None = None
-    """Waits for the disk, and may be called from another thread meanwhile. None if every write does that itself."""
-
     @abstractmethod
     def tables(self, cursor: Cursor) -> set[str]: ...
 

@@ -62,7 +62,7 @@ class Lease:
         """Called from another thread when somebody asks the run to stop, or has taken it over."""
         self._db, self._scope, self._beside = database, scope, on_worker or bool(scope)
         self._mine = (run, scope, owners.new_owner(self.token))
-        self._released, self.sync = threading.Event(), database.sync
+        self._released = threading.Event()
         self.totals = database.write(self._take)
         # A thread, because the event loop may be held up by an import or a large input.
         threading.Thread(target=self._renew, daemon=True, name="metaflow-lease").start()
@@ -111,11 +111,8 @@ class Lease:
                 if not self._db.write(renew) and not self._released.is_set():
                     self.on_stop()
 
-    def commit(self, changes: Changes, *, held: Usage, status: str | None, ahead: bool = False) -> None:
-        """Write all of it or none of it, and bring `totals` up to date. None leaves the status alone.
-
-        It is durable, or with `ahead` will be once `sync` has returned.
-        """
+    def commit(self, changes: Changes, *, held: Usage, status: str | None) -> None:
+        """Write all of it durably, or none of it, and bring `totals` up to date. None leaves the status alone."""
         run, reserved = self.run, json.dumps(held.to_json())
         events = json.dumps(changes.events) if changes.events else None
 
@@ -143,7 +140,7 @@ class Lease:
                 add_messages(cursor, run, changes.messages)
             return self._totals(cursor, spent)
 
-        self.totals = (self._db.write_ahead if ahead else self._db.write)(work)
+        self.totals = self._db.write(work)
 
     @property
     def released(self) -> bool:

@@ -43,15 +43,13 @@ class SQLite(Database):
         give_up = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
-                [(mode,)] = cursor.execute("PRAGMA journal_mode = WAL").fetchall()
+                cursor.execute("PRAGMA journal_mode = WAL").fetchall()
                 break
             except sqlite3.OperationalError as error:  # this pragma does not wait for a lock by itself
                 if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up:
                     raise
                 time.sleep(0.02)
         cursor.execute("PRAGMA synchronous = FULL")
-        if mode == "wal":
-            self._log, self.sync = f"{os.path.realpath(self.location)}-wal", self._sync_log
         if version < len(MIGRATIONS):
             self.write(self.migrate)
 
@@ -75,22 +73,6 @@ class SQLite(Database):
                 if isinstance(error, sqlite3.Error):
                     raise self._failure(error) from None
                 raise
-
-    def write_ahead(self, work: Callable[[Cursor], T]) -> T:
-        with self._lock:
-            self.read("PRAGMA synchronous = NORMAL")
-            try:
-                return self.write(work)
-            finally:
-                self.read("PRAGMA synchronous = FULL")
-
-    def _sync_log(self) -> None:
-        """What FULL adds to NORMAL. SQLite holds no lock on the log, so closing it here releases none."""
-        try:
-            with open(self._log, "rb+", buffering=0) as log:  # noqa: PTH123
-                os.fsync(log.fileno())
-        except OSError as error:
-            raise StoreError(f"Cannot write to the store {self.location} ({error}). Is the disk full?") from None
 
     def tables(self, cursor: Cursor) -> set[str]:
         return {name for (name,) in cursor.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()}

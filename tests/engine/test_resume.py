@@ -147,18 +147,21 @@ def test_a_full_disk_stops_resumably(monkeypatch):
     assert len(model.requests) == 10
 
 
-def test_under_load_no_call_leaves_before_the_disk_has_its_reservation(monkeypatch):
-    from metaflow.store.sqlite import SQLite
+@pytest.mark.parametrize("made", [0, 16, 48])
+def test_in_a_wide_fan_out_no_call_leaves_once_the_disk_has_failed(monkeypatch, made):
+    model, commit, failed_at = echo(), Lease.commit, []
 
-    def failing(self):
-        raise StoreError("the disk failed")
+    def failing(self, changes, *, held, status):
+        if held.calls and len(model.requests) >= made:
+            failed_at.append(len(model.requests))
+            raise StoreError("the disk failed")
+        commit(self, changes, held=held, status=status)
 
-    model = echo()
     with monkeypatch.context() as patch:
-        patch.setattr(SQLite, "_sync_log", failing)
-        stopped = execute('return await parallel([agent(f"{n}") for n in range(16)])', model=model)
-    assert (stopped.status, stopped.error, model.requests) == ("failed", "the disk failed", [])
-    assert len(resume(stopped, model=model).result) == 16
+        patch.setattr(Lease, "commit", failing)
+        stopped = execute('return await parallel([agent(f"{n}") for n in range(80)])', model=model)
+    assert (stopped.status, stopped.error, failed_at) == ("failed", "the disk failed", [len(model.requests)])
+    assert len(resume(stopped, model=model).result) == 80
 
 
 def descendants(pid):

@@ -1,11 +1,13 @@
 """Everything that a run writes, committed in groups, and the one stream of its events.
 
 A group is all that was handed in before the event loop came round again. Those who wait for a commit wake in the
-order in which they asked, so answers reach a script in the order of the journal.
+order in which they asked, so answers reach a script in the order of the journal. They wake a few at a time: a
+group that woke at once would cross every later stage as one, and leave the model idle meanwhile.
 """
 
 import asyncio
 import itertools
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +22,8 @@ from metaflow.usage import Usage
 
 _EVENT_DELAY = 0.2
 """Seconds that events may wait for a commit to ride on, and that a spare reservation may wait for a call."""
+_STRIDE = 4
+"""So many waiters wake together, once in so many turns of the event loop."""
 _NOTHING = Usage()
 
 
@@ -42,6 +46,8 @@ class Recorder:
         self._samples = itertools.count(1)
         self._changes = Changes()
         self._waiting: list[asyncio.Future[None]] = []
+        self._committed: deque[asyncio.Future[None]] = deque()
+        """Waiters that are yet to wake."""
         self._timer: asyncio.TimerHandle | None = None
         lease.on_stop = lambda: self._loop.call_soon_threadsafe(self.stop.cancel)
         if lease.asked_to_stop:
@@ -105,7 +111,9 @@ class Recorder:
             self._timer = self._loop.call_later(_EVENT_DELAY, self._commit)
 
     def _commit_group(self) -> None:
-        if self._waiting:
+        if self._committed:
+            self._loop.call_soon(self._commit_group)
+        elif self._waiting:
             self._commit(self.spare + self.freed)
 
     def _commit(self, spare: Usage = _NOTHING) -> None:
@@ -125,7 +133,16 @@ class Recorder:
         if spare.calls:
             self.spare = spare
             self._commit_later()
-        for future in self._waiting:
-            if not future.cancelled():
-                future.set_result(None)
+        waking = bool(self._committed)
+        self._committed += self._waiting
         self._waiting.clear()
+        if not waking:
+            self._wake()
+
+    def _wake(self, turn: int = 0) -> None:
+        if turn % _STRIDE == 0:
+            for _ in range(min(_STRIDE, len(self._committed))):
+                if not (future := self._committed.popleft()).cancelled():
+                    future.set_result(None)
+        if self._committed:
+            self._loop.call_soon(self._wake, turn + 1)

@@ -17,7 +17,7 @@ class Rehearser:
     """Keeps one sandbox for many scripts, since starting it takes longer than a rehearsal."""
 
     def __init__(self):
-        self._runner, self._box = asyncio.Runner(), None
+        self._runner, self._box, self._cpu_limit = asyncio.Runner(), None, None
 
     def __call__(self, source, inputs=None, *, saved=None, **stage):
         def find(name):
@@ -27,8 +27,10 @@ class Rehearser:
         return self._runner.run(self._rehearse(textwrap.dedent(source).lstrip("\n"), stage))
 
     async def _rehearse(self, source, stage):
-        if self._box is None or not self._box.alive:
-            self._box = await Sandbox(cpu_limit=2).__aenter__()
+        if self._box is None or not self._box.alive or self._cpu_limit != stage.cpu_limit:
+            if self._box is not None:
+                self._box.close()
+            self._box, self._cpu_limit = await Sandbox(stage.cpu_limit).__aenter__(), stage.cpu_limit
         return await rehearse(source, stage, self._box)
 
     def file(self, path, **stage):

@@ -60,7 +60,7 @@ def test_a_faulty_script_gets_its_line_and_what_to_write(check, name):
 def test_each_kind_of_slip_is_an_error(check, source):
     ((line, words),) = marks(source, "# !").items()
     for rows in (3, 5000) if "rows" in source else (3,):
-        report = check(re.sub(r"# !.*", "", source), table(rows))
+        report = check(re.sub(r"# !.*", "", source), table(rows), cpu_limit=2 if "endless loop" in words else 10)
         assert [each.line for each in report.errors] == [line], report.findings
         assert words in report.errors[0].message
         assert report.estimate.calls is None

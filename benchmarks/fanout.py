@@ -18,7 +18,7 @@ from benchmarks import loopback
 from benchmarks.measuring import METAFLOW, measure, verdict
 
 HERE = Path(__file__).parent
-CONCURRENCY, LATENCY = 64, 0.05
+CONCURRENCY = 64
 FRAMEWORKS = ["langgraph", "langgraph_sqlite", "pydantic_ai", "openai_agents"]
 NAMES = {
     "metaflow": "metaflow exec",
@@ -60,9 +60,9 @@ def least(names: list[str], url: str, n: int, repeat: int) -> dict[str, Figures]
     return {name: Figures(*map(min, zip(*(each[name] for each in rounds), strict=True))) for name in names}
 
 
-def compare(url: str, names: list[str], repeat: int, plot_to: str | None) -> None:
+def compare(url: str, latency: float, names: list[str], repeat: int, plot_to: str | None) -> None:
     few, many = least(names, url, 200, repeat), least(names, url, 2000, repeat)
-    ideal = (math.ceil(2000 / CONCURRENCY) + 1) * LATENCY
+    ideal = (math.ceil(2000 / CONCURRENCY) + 1) * latency
     cpu = {name: (many[name].cpu - few[name].cpu) / 1.8 for name in names}
     startup = {name: min(few[name].startup, many[name].startup) for name in names}
     wall = {name: many[name].wall / ideal for name in names}
@@ -117,11 +117,13 @@ def plot(panels: dict[str, dict[str, float]], path: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--latency", type=float, default=0.05, metavar="SECONDS", help="the model's time for a reply")
     parser.add_argument("--quick", action="store_true", help="leave out the frameworks and the large sizes")
     parser.add_argument("--plot", metavar="FILE")
     args = parser.parse_args()
-    with loopback.model(LATENCY) as url:
-        compare(url, [name for name in NAMES if not (args.quick and name in FRAMEWORKS)], args.repeat, args.plot)
+    names = [name for name in NAMES if not (args.quick and name in FRAMEWORKS)]
+    with loopback.model(args.latency) as url:
+        compare(url, args.latency, names, args.repeat, args.plot)
         light_commands()
         if not args.quick:
             scale(url)

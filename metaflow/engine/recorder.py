@@ -1,8 +1,8 @@
 """Everything that a run writes, committed in groups, and the one stream of its events.
 
-A group is all that was handed in before the event loop came round again. Those who wait for a commit wake in the
-order in which they asked, so answers reach a script in the order of the journal. They wake a few at a time: a
-group that woke at once would cross every later stage as one, and leave the model idle meanwhile.
+A group is all that was handed in before the event loop came round again and the last group had woken. Those who wait
+for a commit wake in the order in which they asked, so answers reach a script in the order of the journal. They wake a
+few at a time: a group that woke at once would cross every later stage as one, and leave the model idle meanwhile.
 """
 
 import asyncio

@@ -27,6 +27,8 @@ COMMON_WORDS = {
     "fr": "le les et est des du pour avec une vous dans ses sont au",
     "de": "der die das und ist bis wir sie nicht für mit bitte außer wird",
 }
+SECONDS = 300
+"""A goal fails if its run takes longer. The model's start does not count."""
 RUN, MOST_COPIED = 6, 0.8
 """An answer is a copy if more than this share of its runs of six words were shown to it."""
 
@@ -91,7 +93,7 @@ async def measure(case, folder, model):
         if isinstance(event, events.ModelCall):
             replies[event.step] = event.answer.get("text", "")
 
-    options = {"yes": True, "store": folder / "runs.db", "on_event": hear, "model": model, "call_timeout": 3600}
+    options = {"yes": True, "store": folder / "runs.db", "on_event": hear, "model": model, "timeout": SECONDS}
     outcome = await metaflow.run(case["goal"], inputs=case.get("inputs"), **options)
     return {
         "misses": misses(case, outcome, steps.agents, list(replies.values())),

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import metaflow
 from metaflow import events
-from metaflow.architect.prompt_files import table
+from metaflow.prompt_files import table
 
 GOALS = Path(__file__).with_name("goals.json")
 ENDINGS = ("first time", "after repair", "fallback", "not at all")
@@ -65,9 +65,8 @@ def has_shape(result, shape, items):
 
 def is_copied(script):
     """A small architect may hand back the task or column of an example, or JSON where a task should be."""
-    examples = [
-        example for family in ("steps", "items") for example in table("architect/plan.toml")[family]["examples"]
-    ]
+    plan = table("architect/plan.toml")
+    examples = [*plan["steps"]["examples"], *plan["items"]["examples"], *table("embedded.toml")["steps"]["examples"]]
     texts = [step["task"] for example in examples for step in example.get("steps", ())]
     texts += [f'"{column["name"]}": {{' for example in examples for column in example.get("columns", ())]
     return any(text in script for text in [*texts, '\'{"name":'])

@@ -15,7 +15,7 @@ from tests.harness import ROOT
 
 LAYERS = [
     "metaflow_sandbox metaflow_prompts",
-    "errors usage display secrets fake_values",
+    "errors usage display secrets fake_values prompt_files",
     "outcome",
     "events failures problems",
     "images",

@@ -11,7 +11,6 @@ fallback.py          the fixed script that takes over when repairs run out
 input_splitting.py   chooses the input that a plan or the fallback spreads its work over
 result_list.py       recognises a result schema that is a list
 improving.py         rewrites a script from the eval cases that it fails
-prompt_files.py      reads the prompts, which are in the metaflow_prompts package
 """
 
 from metaflow.architect.fallback import fallback_source

@@ -8,7 +8,7 @@ The model's words appear only in literals, never in a name or a comment.
 import re
 from collections.abc import Sequence
 
-from metaflow.architect import prompt_files
+from metaflow import prompt_files
 from metaflow.architect.codegen import bracketed, indented, literal
 from metaflow.architect.fallback import helpers_for
 from metaflow.architect.input_splitting import SplittableInput, piece_size, splittable_inputs

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from metaflow.architect import prompt_files
+from metaflow import prompt_files
 from metaflow.architect.input_splitting import piece_size, splittable_inputs
 from metaflow.architect.requirements import Requirements
 from metaflow.architect.result_list import result_list

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from metaflow.architect import prompt_files
+from metaflow import prompt_files
 from metaflow.architect.codegen import literal
 from metaflow.architect.extraction import extract_script
 from metaflow.architect.requirements import Requirements

@@ -7,10 +7,9 @@ would copy one from an example, so each item is given the goal itself.
 As in script_prompt.py, a request that has been answered is made again word for word, so that new wording costs nothing.
 """
 
-import json
 from collections.abc import Sequence
 
-from metaflow.architect import prompt_files
+from metaflow import prompt_files
 from metaflow.architect.input_splitting import splittable_inputs
 from metaflow.architect.requirements import Feedback, Requirements
 from metaflow.architect.result_list import result_list
@@ -37,7 +36,7 @@ def plan_request(requirements: Requirements, feedback: Sequence[Feedback]) -> Js
     fields = schema["properties"]
     family = wording["steps" if "steps" in fields else "items"]
     rules = " ".join([family["system"], *(family[name] for name in fields if name in family)])
-    examples = [_example(example, fields) for example in family["examples"]]
+    examples = prompt_files.plan_examples(family["examples"], fields)
     parts = [*_tools(requirements, wording), *_problem(feedback, wording), _question(requirements, feedback, wording)]
     job = "\n\n".join(parts)
     settings = {
@@ -49,7 +48,7 @@ def plan_request(requirements: Requirements, feedback: Sequence[Feedback]) -> Js
         same_job = request["resumed"] or request["prompt"].endswith(f"\n\n{job}")
         if same_job and all(request[name] == value for name, value in settings.items()):
             return {"system": request["system"], "prompt": request["prompt"], **settings}
-    return {"system": rules, "prompt": "\n\n".join([*examples, job]), **settings}
+    return {"system": rules, "prompt": f"{examples}\n\n{job}", **settings}
 
 
 def plan_schema(requirements: Requirements) -> Json:
@@ -102,11 +101,6 @@ def _choice(names: list[str]) -> Json:
 
 def _text(longest: int) -> Json:
     return {"type": "string", "maxLength": longest}
-
-
-def _example(example: Json, fields: Json) -> str:
-    plan = {name: example[name] for name in fields if name in example}
-    return f"Goal: {example['goal']}\nPlan: {json.dumps(plan, ensure_ascii=False)}"
 
 
 def _tools(requirements: Requirements, wording: Json) -> list[str]:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from metaflow.architect import prompt_files
+from metaflow import prompt_files
 from metaflow.architect.requirements import Feedback, GrantedTool, Requirements
 from metaflow.data import preview
 from metaflow.data.previews import image_items, profile

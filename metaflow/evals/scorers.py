@@ -2,14 +2,12 @@
 
 import json
 import re
-import tomllib
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
+from metaflow import prompt_files
 from metaflow.errors import UsageError
 from metaflow.evals.cases import Case, parsed_if_json
 from metaflow_sandbox.language.agent import agent
@@ -124,14 +122,9 @@ def check_cases(cases: Sequence[Case], scorer: str, rubric: str | None) -> None:
             )
 
 
-@cache
-def _judge_prompts() -> Json:
-    return tomllib.loads(files("metaflow_prompts").joinpath("evals/judge.toml").read_text(encoding="utf-8"))
-
-
 async def judge(case: Case, goal: str, output: Any, rubric: str | None) -> Json:
     """Ask a model whether the output is right. Returns `{score, reason}`, as a scorer script would."""
-    prompts, rules = _judge_prompts(), []
+    prompts, rules = prompt_files.table("evals/judge.toml"), []
     shown = {"task": goal, "inputs": case.inputs} if goal else {"inputs": case.inputs}
     if case.expected not in (None, ""):
         rules.append(prompts["reference"])

@@ -7,10 +7,12 @@ from metaflow.models.http.endpoints import custom_openai_url, display_url, env_v
 from metaflow.models.types import Model
 from metaflow.settings import providers
 from metaflow.settings.definitions import TIERS, Settings
-from metaflow.settings.providers import DEFAULT_EMBEDDED, Provider
+from metaflow.settings.providers import DEFAULT_EMBEDDED, SMALLER_EMBEDDED, Provider
 
 ARCHITECT = "architect"
 INSTALL_LOCAL = how_to_install("local")
+_GIB_FOR_DEFAULT = 11
+"""The default embedded model takes about 8 GiB at its first start. A machine of 12 GB reports a little over 11 GiB."""
 _NEAREST = {
     "small": ("medium", "big", ARCHITECT),
     "medium": ("big", "small", ARCHITECT),
@@ -22,7 +24,13 @@ Selection = dict[str, tuple[str | Model, str]]
 
 
 def has_embedded_engine() -> bool:
-    return all(find_spec(package) for package in ("mistralrs", "huggingface_hub"))
+    return all(find_spec(package) for package in ("mistralrs", "huggingface_hub", "psutil", "py3langid"))
+
+
+def total_memory() -> int:
+    import psutil
+
+    return psutil.virtual_memory().total
 
 
 def mock_models(names: list[str]) -> Selection:
@@ -66,6 +74,9 @@ def _defaults(settings: Settings, named: Selection) -> Selection:
             f"no model is set up. Either set a provider's key ({keys}) or name a server's model (-m ollama/NAME); "
             f"or {INSTALL_LOCAL} to run a small model on this machine. --mock needs no model"
         )
+    if total_memory() < _GIB_FOR_DEFAULT * 2**30:
+        why = f"no provider's key is set, and this machine has under {_GIB_FOR_DEFAULT} GiB of memory"
+        return dict.fromkeys(missing, (SMALLER_EMBEDDED, why))
     return dict.fromkeys(missing, (DEFAULT_EMBEDDED, "no provider's key is set"))
 
 

@@ -83,7 +83,10 @@ def _of_time(
     if calls <= saved:
         return None
     share = 1 - saved / calls
-    is_remote = {name: isinstance(model, RetryingModel | None) for name, model in models.items()}
+    is_remote = {
+        name: model is None or (isinstance(model, RetryingModel) and not model.embedded)
+        for name, model in models.items()
+    }
     remote = [each for name, each in estimate.by_model.items() if is_remote.get(name, True)]
     if estimate.calls is None and all(is_remote.values()):  # only the certain calls are known, and not their tokens
         remote = [ModelEstimate(calls, 0, 0, None)]

@@ -8,7 +8,9 @@ from typing import Literal
 EMBEDDED = "local"
 """The provider name of the models that run on this machine."""
 _VETTED_MODELS = "local/HuggingFaceTB/"
-DEFAULT_EMBEDDED = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_EMBEDDED = "local/HuggingFaceTB/SmolLM3-3B"
+SMALLER_EMBEDDED = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
+"""The default on a machine that has too little memory for the other."""
 
 
 class Quirk(Flag):

@@ -6,7 +6,8 @@ import tomllib
 
 import pytest
 
-from metaflow.architect import prompt_files, script_prompt
+from metaflow import prompt_files
+from metaflow.architect import script_prompt
 from metaflow.testing import ScriptedModel
 from tests.harness import fenced
 from tests.runs.helpers import echo, prompt, resume, run

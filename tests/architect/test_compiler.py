@@ -8,7 +8,7 @@ import pytest
 from metaflow.architect import Requirements
 from metaflow.architect.compiler import compile_plan
 from metaflow.architect.plan_prompt import plan_schema
-from metaflow.architect.prompt_files import table
+from metaflow.prompt_files import table
 from metaflow_sandbox.jsonschema import Schema
 from tests.architect.helper import REFUSAL, Worker, files, planned, record
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import metaflow
-from metaflow.architect.prompt_files import ROOT
+from metaflow.prompt_files import ROOT
 from metaflow.testing import ScriptedModel
 from tests.architect.helper import REFUSAL, files
 from tests.items.helpers import shown

@@ -7,8 +7,8 @@ import pytest
 
 from metaflow.architect import Feedback, Requirements
 from metaflow.architect.plan_prompt import plan_request, plan_schema
-from metaflow.architect.prompt_files import read
 from metaflow.architect.script_prompt import script_request, system_prompt
+from metaflow.prompt_files import read
 from metaflow_sandbox.language.names import NAMES
 from metaflow_sandbox.python.allowed import MODULES
 

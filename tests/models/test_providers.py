@@ -11,7 +11,7 @@ from metaflow.models import ModelCatalog, catalog, selection
 from metaflow.models.http.endpoints import resolve_endpoint
 from metaflow.settings import providers
 from metaflow.settings.definitions import Endpoint, Settings
-from metaflow.settings.providers import DEFAULT_EMBEDDED, PROVIDERS
+from metaflow.settings.providers import DEFAULT_EMBEDDED, PROVIDERS, SMALLER_EMBEDDED
 from tests.models.helpers import KEY, user
 from tests.models.server import error
 
@@ -47,7 +47,9 @@ def test_tiers_follow_what_was_named():
 def test_with_no_key_the_embedded_engine_runs_or_both_ways_out_are_named(monkeypatch):
     monkeypatch.setattr(selection, "has_embedded_engine", lambda: True)
     monkeypatch.setattr(catalog, "has_embedded_engine", lambda: True)
-    assert set(chosen(env={"OPENAI_API_KEY": " "}).values()) == {DEFAULT_EMBEDDED}
+    for gib, wanted in [(15.5, DEFAULT_EMBEDDED), (11.6, DEFAULT_EMBEDDED), (7.7, SMALLER_EMBEDDED)]:
+        monkeypatch.setattr(selection, "total_memory", lambda gib=gib: gib * 2**30)
+        assert set(chosen(env={"OPENAI_API_KEY": " "}).values()) == {wanted}
     monkeypatch.setattr(selection, "has_embedded_engine", lambda: False)
     with pytest.raises(UsageError, match=r"OPENAI_API_KEY.*`local` extra"):
         chosen()

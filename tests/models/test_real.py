@@ -114,3 +114,13 @@ async def test_an_engine_that_is_killed_in_a_reply_is_started_again(real):
     assert (await call)["text"] == screen.text
     assert ["its process ended" in each for each in screen.retries] == [True]
     assert [each.split()[0] for each in real.notes[told:]] == ["Loading", "Loading"]  # from the weights that it kept
+
+
+async def test_the_embedded_engine_runs_a_gguf_file():
+    real_server.require(real_server.embedded_missing())
+    models = ModelCatalog(Settings(model=f"local/{real_server.gguf_file('135M')}"), lambda *_: None)
+    try:
+        answer = await ModelProbe(models.get("small"), []).ask(FRANCE, temperature=0, max_tokens=30)
+    finally:
+        stop_engines()
+    assert "Paris" in answer["text"]

@@ -5,8 +5,7 @@ import threading
 import pytest
 
 import metaflow
-from metaflow import Decision
-from metaflow.architect import prompt_files
+from metaflow import Decision, prompt_files
 from metaflow.execution.isolated import agents
 from metaflow.staging.area import SHARED, StagingArea
 from metaflow.staging.copies import WorkingCopy

@@ -9,19 +9,26 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 
+from metaflow.models.embedded.phases import StallDetector, StartMode
 from metaflow_sandbox.types import Json
 
 _SERVER = ("-P", "-m", "metaflow.models.embedded.server")
+_POLL_SECONDS, _REMINDER_SECONDS = 1, 20
 
 
 class EngineProcess:
-    """A running `server.py`. Each listener gets messages on its own loop, and the last is `{"died": status}`."""
+    """A running `server.py`. Each listener gets messages on its own loop, and the last is `{"died": status}`.
 
-    def __init__(self, model: str, cache: Path, env: Mapping[str, str], *, rebuild: bool) -> None:
-        self.rebuild = rebuild
+    A start that stalls ends with `{"stalled": seconds}`, and the process is killed.
+    """
+
+    def __init__(self, model: str, cache: Path, env: Mapping[str, str], mode: StartMode) -> None:
+        self.mode = mode
+        self.stalls = StallDetector()
         self.loaded: Json | None = None
         """The message that ended the load."""
         self.alive = True
@@ -31,7 +38,7 @@ class EngineProcess:
         self._notes: list[Json] = []
         self._writing = threading.Lock()
         self._process = subprocess.Popen(
-            [sys.executable, *_SERVER, model, str(cache), *(["rebuild"] if rebuild else [])],
+            [sys.executable, *_SERVER, model, str(cache), mode],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -41,6 +48,7 @@ class EngineProcess:
         self.pid = self._process.pid
         atexit.register(self.stop)
         threading.Thread(target=self._read, daemon=True, name="metaflow-embedded").start()
+        threading.Thread(target=self._watch_start, daemon=True, name="metaflow-embedded-start").start()
 
     @contextlib.contextmanager
     def listening(self, request: Json | None = None) -> Iterator[Callable[[], Awaitable[Json]]]:
@@ -105,28 +113,52 @@ class EngineProcess:
                 self._process.kill()
         self._dispatch({"died": self._process.wait()})
 
+    def _watch_start(self) -> None:
+        """The engine cannot speak for itself while it loads, because it holds the GIL."""
+        import psutil
+
+        with contextlib.suppress(psutil.Error):  # the reader reports its death
+            process = psutil.Process(self.pid)
+            while not self.loaded:
+                time.sleep(_POLL_SECONDS)
+                cpu = process.cpu_times()
+                with self._lock:
+                    if self.loaded:
+                        return
+                    stalled = self.stalls.stalled_for(_POLL_SECONDS, cpu.user + cpu.system)
+                    silent = self.stalls.silent_seconds
+                    if self._notes and (last := self._notes[-1])["progress"] == 0 and not silent % _REMINDER_SECONDS:
+                        self._tell_listeners(last | {"note": f"{last['note']}, {silent:g} s so far"})
+                if stalled:
+                    self._dispatch({"stalled": stalled})
+                    self._process.kill()
+
     def _dispatch(self, message: Json) -> None:
         with self._lock:
             self.alive = self.alive and "died" not in message
             if "note" in message:
                 self._notes.append(message)
+                self.stalls.note_report(message["phase"])
             elif "id" not in message and self.loaded is None:
                 self.loaded = message
-            for id_, listener in self._listeners.items():
-                if message.get("id", id_) == id_:
-                    with contextlib.suppress(RuntimeError):  # its loop has closed
-                        listener(message)
+            self._tell_listeners(message)
+
+    def _tell_listeners(self, message: Json) -> None:
+        for id_, listener in self._listeners.items():
+            if message.get("id", id_) == id_:
+                with contextlib.suppress(RuntimeError):  # its loop has closed
+                    listener(message)
 
 
 _engines: dict[tuple[str, Path], EngineProcess] = {}
 _starting = threading.Lock()
 
 
-def engine_for(model: str, cache: Path, env: Mapping[str, str], *, rebuild: bool = False) -> EngineProcess:
+def engine_for(model: str, cache: Path, env: Mapping[str, str], mode: StartMode) -> EngineProcess:
     with _starting:
         engine = _engines.get((model, cache))
         if engine is None or not engine.alive:
-            engine = _engines[model, cache] = EngineProcess(model, cache, env, rebuild=rebuild)
+            engine = _engines[model, cache] = EngineProcess(model, cache, env, mode)
         return engine
 
 

@@ -1,8 +1,8 @@
 """The main module of the engine's process. It reads and writes JSON lines, and exits when its input closes.
 
 In:  {id, request} | {cancel}
-Out: {note, progress} | {ready: context} | {failed, usage_error} | {id, text} | {id, finish, usage} | {id, error}
-     | {bug: traceback} | {id, bug: traceback}
+Out: {note, progress, phase} | {ready: context} | {failed, usage_error} | {id, text} | {id, finish, usage}
+     | {id, error} | {bug: traceback} | {id, bug: traceback}
 """
 
 import itertools
@@ -10,15 +10,22 @@ import json
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from metaflow.errors import UsageError
-from metaflow.models.embedded.weights import BUGS, load
+from metaflow.models.embedded.download import BUGS
+from metaflow.models.embedded.phases import StartMode, StartPhase
+from metaflow.models.embedded.prefixes import ReadPrompts
+from metaflow.models.embedded.weights import KEPT_PROMPTS, load
 from metaflow_sandbox.types import Json
+
+_ARRIVAL_SECONDS = 0.03
+"""The calls of a fan-out arrive within about this time."""
 
 
 class EngineServer:
@@ -28,15 +35,18 @@ class EngineServer:
         self._out, self._writing = out, threading.Lock()
         self._prompting = threading.Lock()
         self._active: set[int] = set()
+        self._unread: dict[int, list[Json]] = {}
+        """The prompts that wait for the engine."""
+        self._read = ReadPrompts(KEPT_PROMPTS)
         self._runner: Any = None
 
-    def load(self, model: str, cache: Path, *, rebuild: bool) -> None:
-        def notify(text: str, progress: float | None = None, /) -> None:
-            self._send({"note": text, "progress": progress})
+    def load(self, model: str, cache: Path, mode: StartMode) -> None:
+        def report(phase: StartPhase, text: str, progress: float | None = None, /) -> None:
+            self._send({"note": text, "progress": progress, "phase": phase})
 
         try:
             with _ending_with_input():
-                self._runner = load(model, cache, notify, rebuild=rebuild)
+                self._runner = load(model, cache, report, mode)
             self._send({"ready": self._runner.max_sequence_length()})
         except BUGS:
             self._send({"bug": traceback.format_exc()})
@@ -54,15 +64,17 @@ class EngineServer:
 
     def _answer(self, id_: int, request: Json) -> None:
         """Always streamed: dropping a stream is the only way to stop the engine's work on it."""
-        from mistralrs import ChatCompletionRequest
-
         try:
-            asked = ChatCompletionRequest(model="default", stream=True, **request)
+            self._unread[id_] = messages = request["messages"]
+            time.sleep(_ARRIVAL_SECONDS)
             # mistral.rs 0.9 fails when it reads two prompts in one step, so only the replies are batched.
             with self._prompting:
+                del self._unread[id_]
                 if id_ not in self._active:
                     return
-                stream = self._runner.send_chat_completion_request(asked)
+                if shared := self._read.unread_start(messages, list(self._unread.values())):
+                    self._read_into_cache(shared, request["enable_thinking"])
+                stream = self._start(request)
                 first = list(itertools.islice(stream, 1))
             for chunk in itertools.chain(first, stream):
                 if id_ not in self._active:
@@ -71,6 +83,7 @@ class EngineServer:
                 if choice.delta.content:
                     self._send({"id": id_, "text": choice.delta.content})
                 if choice.finish_reason:
+                    self._read.add(messages)
                     usage = {name: getattr(chunk.usage, name, 0) for name in ("prompt_tokens", "completion_tokens")}
                     self._send({"id": id_, "finish": choice.finish_reason, "usage": usage})
                     return
@@ -81,6 +94,18 @@ class EngineServer:
             self._send({"id": id_, "error": str(error)})
         finally:
             self._active.discard(id_)
+
+    def _start(self, request: Json) -> Any:
+        from mistralrs import ChatCompletionRequest
+
+        return self._runner.send_chat_completion_request(ChatCompletionRequest(model="default", stream=True, **request))
+
+    def _read_into_cache(self, messages: list[Json], thinking: bool) -> None:
+        """A chat template may begin differently when it is to think."""
+        for chunk in self._start({"messages": messages, "max_tokens": 1, "enable_thinking": thinking}):
+            if chunk.choices[0].finish_reason:
+                break
+        self._read.add(messages)
 
     def _send(self, message: Json) -> None:
         with self._writing:
@@ -108,11 +133,10 @@ def _ending_with_input() -> Iterator[None]:
         fcntl.fcntl(0, fcntl.F_SETFL, flags)
 
 
-def main(model: str, cache: str, *flags: str) -> None:
+def main(model: str, cache: str, mode: str) -> None:
     server = EngineServer(os.fdopen(os.dup(1), "w"))
     os.dup2(2, 1)  # whatever the engine prints stays out of the protocol
-    loading = {"rebuild": "rebuild" in flags}
-    threading.Thread(target=server.load, args=(model, Path(cache)), kwargs=loading, daemon=True).start()
+    threading.Thread(target=server.load, args=(model, Path(cache), cast(StartMode, mode)), daemon=True).start()
     try:
         server.listen()
     finally:

@@ -1,13 +1,22 @@
 """Turns a script's values into JSON and into text for a model."""
 
 import json
+import re
 from collections.abc import Awaitable, ItemsView, KeysView, Mapping, ValuesView
-from typing import Any
+from typing import Any, NamedTuple
 
 from metaflow_sandbox.images import is_image_item
 from metaflow_sandbox.language.call import Call, NotAwaited
 
 _PLAIN = (str, int, bool, type(None))
+_BLOCK = r'(?s)(?:\A|\n\n?)<(data_*) name=("(?:[^"\\\n]|\\.)*")>\n(.*?)\n</\1>(?=\n|\Z)'
+
+
+class ContextBlock(NamedTuple):
+    """One value of a prompt's context, as text."""
+
+    label: str
+    text: str
 
 
 def to_json(value: Any) -> Any:
@@ -64,3 +73,21 @@ def with_context(prompt: str, context: Mapping[Any, Any] | None) -> str:
             tag += "_"
         parts.append(f"<{tag} name={json.dumps(str(label), ensure_ascii=False)}>\n{text}\n</{tag}>")
     return "\n\n".join(parts)
+
+
+def split_context(message: str) -> list[str | ContextBlock]:
+    """Undoes `with_context`: the prompt, which may be empty, and then the blocks and any text between them."""
+    parts: list[str | ContextBlock] = []
+    end = 0
+    for block in re.finditer(_BLOCK, message):
+        try:
+            label = json.loads(block[2])
+        except ValueError:  # a text that only looks like a block
+            continue
+        if (before := message[end : block.start()]) or not parts:
+            parts.append(before.lstrip("\n") if parts else before)
+        parts.append(ContextBlock(label, block[3]))
+        end = block.end()
+    if not parts:
+        return [message]
+    return [*parts, rest] if (rest := message[end:].lstrip("\n")) else parts

@@ -1,0 +1,45 @@
+"""Replaces the fixed wording of plans (architect/plan.toml) with that of embedded.toml.
+
+Only those exact texts are replaced. A goal, a task and a user's own prompt stay as they are.
+"""
+
+from metaflow import prompt_files
+from metaflow.models.embedded.language import language_of
+from metaflow_sandbox.types import Json
+
+
+class Rewording:
+    """For the messages of one request. Its system message tells whether it asks for a plan, or is a step of one."""
+
+    def __init__(self, system: str) -> None:
+        self._old, self._new = prompt_files.table("architect/plan.toml"), prompt_files.table("embedded.toml")
+        self._system = system
+        self.asks_for_steps = system.startswith(self._old["steps"]["system"])
+        self.goal = system.removeprefix(self._old["worker"]) if system.startswith(self._old["worker"]) else None
+        """Of the plan that the request is a step of."""
+
+    def system(self) -> str:
+        if self.goal is not None:
+            return str(self._new["worker"].format(goal=self.goal))
+        return self._system.replace(self._old["steps"]["system"], self._new["steps"]["system"])
+
+    def instruction(self, text: str) -> str:
+        old, new = self._old, self._new
+        if self.asks_for_steps:
+            return text.replace(_examples(old), _examples(new))
+        if self.goal is not None:
+            text += self._language_rule(self.goal)
+        elif old["language"] in text:  # an operator's instruction, whose first line is the goal
+            goal = text.partition("\n")[0].replace(old["briefly"], "")
+            text = text.replace(f" {old['language']}", self._language_rule(goal))
+        return text.replace(old["briefly"], new["briefly"])
+
+    def _language_rule(self, goal: str) -> str:
+        language = language_of(goal)
+        if language == "English":  # as is everything else that the model is told
+            return ""
+        return f" {self._new['language'].format(language=language) if language else self._new['unknown_language']}"
+
+
+def _examples(wording: Json) -> str:
+    return prompt_files.plan_examples(wording["steps"]["examples"], ["steps"])

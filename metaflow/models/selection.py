@@ -1,6 +1,7 @@
 """Which model each tier, each alias and the architect stand for, given the settings and the keys that are set."""
 
 from importlib.util import find_spec
+from pathlib import Path
 
 from metaflow.errors import UsageError, how_to_install
 from metaflow.models.http.endpoints import custom_openai_url, display_url, env_value
@@ -13,6 +14,7 @@ ARCHITECT = "architect"
 INSTALL_LOCAL = how_to_install("local")
 _GIB_FOR_DEFAULT = 11
 """The default embedded model takes about 8 GiB at its first start. A machine of 12 GB reports a little over 11 GiB."""
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _NEAREST = {
     "small": ("medium", "big", ARCHITECT),
     "medium": ("big", "small", ARCHITECT),
@@ -28,9 +30,14 @@ def has_embedded_engine() -> bool:
 
 
 def total_memory() -> int:
+    """In bytes: the machine's, or a container's limit if that is lower."""
     import psutil
 
-    return psutil.virtual_memory().total
+    total = psutil.virtual_memory().total
+    try:
+        return min(total, int(_CONTAINER_LIMIT.read_text()))
+    except (OSError, ValueError):  # there is none, or it is "max"
+        return total
 
 
 def mock_models(names: list[str]) -> Selection:

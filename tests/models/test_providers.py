@@ -189,3 +189,11 @@ def test_choosing_models_loads_no_sdk():
         "print({'openai', 'aiohttp', 'tenacity', 'genai_prices', 'mistralrs'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(("limit", "is_lower"), [("1000000\n", True), ("max\n", False)])
+def test_a_containers_limit_counts_as_its_memory(monkeypatch, tmp_path, limit, is_lower):
+    pytest.importorskip("psutil", reason="needs the `local` extra")
+    (tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr(selection, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    assert (selection.total_memory() == 1_000_000) == is_lower

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from metaflow import prompt_files
-from metaflow.models.embedded.copying import ReplyFault, early_fault_of, fault_of, without_label
+from metaflow.models.embedded.copying import ReplyFault, fault_of, is_looping, without_label
 from metaflow.models.embedded.engine import EngineProcess
-from metaflow.models.embedded.framing import frame
-from metaflow.models.embedded.prefixes import prompt_text
+from metaflow.models.embedded.framing import FramedMessages, frame
 from metaflow.models.http.errors import one_line
 from metaflow.models.replies.finish import ending_of
 from metaflow.models.replies.json_values import fix_surrogates_in_json
@@ -22,7 +21,6 @@ from metaflow.models.wire.prepare import Quirks, prepare_request
 from metaflow.models.wire.schemas import wire_schema
 from metaflow.settings.providers import Quirk
 from metaflow.usage import Usage
-from metaflow_sandbox.language.values import ContextBlock
 from metaflow_sandbox.types import Json
 
 DEFAULT_MAX_TOKENS = 1024
@@ -32,7 +30,8 @@ _TEMPERATURE, _VARIED_TEMPERATURE = 0.3, 0.8
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 """Left free to, a small model pads with whitespace until it runs out of tokens. With no space at all, it takes the
 JSON for code, and writes `argue_for_x` where a sentence is wanted."""
-_UNCHANGED_NOTICE = "{} gave a text back unchanged, twice. That is right only if the text needed no change"
+_ADVICE = {ReplyFault.MARKUP: "own_words", ReplyFault.COPY: "own_words", ReplyFault.UNCHANGED: "unchanged"}
+_UNCHANGED_NOTICE = "{} gave its context back unchanged, twice. Check the result: that is seldom what a step is for"
 
 
 class EngineAccess(Protocol):
@@ -54,7 +53,7 @@ class EngineAccess(Protocol):
 @dataclass(frozen=True)
 class _EngineRequest:
     payload: Json
-    context: list[ContextBlock]
+    framed: FramedMessages
 
     @property
     def is_free_text(self) -> bool:
@@ -80,8 +79,9 @@ class EmbeddedCall:
         usage = usage_of(end.get("usage"), request, {"content": text})
         text, fault = without_reasoning(text, request.messages), end.get("fault")
         if asked.is_free_text and not fault:
-            text = without_label(text, asked.context)
-            fault = fault_of(text, prompt_text(asked.payload["messages"]), asked.context)
+            text = without_label(text, asked.framed)
+            is_endless = ending_of(end["finish"]) == "length" and is_looping(text, asked.framed.text)
+            fault = ReplyFault.LOOP if is_endless else fault_of(text, asked.framed)
         if fault and not self._earlier_fault:
             self._earlier_fault = fault
             self._discard(fault.value)
@@ -104,9 +104,8 @@ class EmbeddedCall:
         shown = replace(request, messages=framed.messages, schema=None if schema is not None else request.schema)
         prepared = prepare_request(shown, self._model.quirks, "any")
         messages = [{"role": each["role"], "content": each.get("content") or ""} for each in prepared.messages]
-        if fault:
-            advice = prompt_files.table("embedded.toml")["unchanged" if fault is ReplyFault.UNCHANGED else "own_words"]
-            messages[-1]["content"] += f"\n\n{advice}"
+        if fault in _ADVICE:
+            messages[-1]["content"] += "\n\n" + prompt_files.table("embedded.toml")[_ADVICE[fault]]
         if prepared.format:  # of the emulated tools
             schema = prepared.format["json_schema"]["schema"]
         payload = _SAMPLING | {
@@ -116,7 +115,7 @@ class EmbeddedCall:
         }
         if schema is not None:
             payload |= {"grammar_type": "json_schema", "grammar": json.dumps(schema | {"x-guidance": _JSON_LAYOUT})}
-        return _EngineRequest(payload, framed.context)
+        return _EngineRequest(payload, framed)
 
     def _temperature(self, *, is_free_text: bool) -> float:
         """A script that sends the same prompt again wants another text, and so does a reply that went wrong."""
@@ -127,7 +126,8 @@ class EmbeddedCall:
 
     async def _generate(self, engine: EngineProcess, asked: _EngineRequest) -> tuple[str, Json]:
         """The text, and the engine's last message, or `{"fault": …}` if the reply was stopped."""
-        text, prompt, model = "", prompt_text(asked.payload["messages"]), self._model
+        text, prompt, model = "", asked.framed.text, self._model
+        stops_loops = asked.is_free_text and not self._earlier_fault  # the repetition may be what was asked for
         if self._deltas:
             self._deltas.begin(wrapped=False, silent=self._request.may_call_tools)
         deadline = asyncio.timeout(model.timeout)
@@ -136,8 +136,8 @@ class EmbeddedCall:
                 with engine.listening(asked.payload) as receive:
                     while "text" in (message := await receive()):
                         text += message["text"]
-                        if asked.is_free_text and (fault := early_fault_of(text, prompt)):
-                            return text, {"fault": fault}
+                        if stops_loops and is_looping(text, prompt):
+                            return text, {"fault": ReplyFault.LOOP}
                         if self._deltas:
                             self._deltas.add(message["text"])
         except TimeoutError:

@@ -17,6 +17,8 @@ from metaflow.settings.providers import DEFAULT_EMBEDDED, SMALLER_EMBEDDED, Quir
 
 BATCH = 8
 """Calls in the engine at once. The rest wait their turn outside, where their deadline is not yet running."""
+_KILLED = -9
+"""The status of a process that the system has ended for lack of memory."""
 _KNOWN_CONTEXTS = {"HuggingFaceTB/SmolLM2-": 8192, "HuggingFaceTB/SmolLM3-": 65536}
 _WEAK_MODEL_NOTICE = (
     "{} is a small model running on this machine: expect weak answers. For better ones, set a provider's key "
@@ -89,7 +91,7 @@ class EmbeddedModel(RetryingModel):
         if message.get("usage_error"):
             raise UsageError(one_line(message["failed"]))
         phase, reason = engine.stalls.phase, reason_of(message)
-        if phase == "load kept" and engine.mode == "usual":  # they may be damaged
+        if phase == "load kept" and engine.mode == "usual" and message.get("died") != _KILLED:  # they may be damaged
             self._notify(f"The kept weights did not load ({reason}), so they are made again")
             return await self._start("rebuild")
         # To write the weights out takes twice the memory, and mistral.rs 0.9 deadlocks if about 11 GiB is then free.

@@ -47,9 +47,8 @@ class StallDetector:
         """The seconds without progress, once they are too many. `cpu_seconds` is the process's total."""
         self.silent_seconds += passed
         self._idle_seconds += passed
-        if self.phase == "wait":  # the other process is watched by its own host
-            return None
-        if cpu_seconds - self._cpu_seconds >= _LEAST_CPU_SECONDS:
+        # A process that this one waits for is watched by its own host.
+        if self.phase == "wait" or cpu_seconds - self._cpu_seconds >= _LEAST_CPU_SECONDS:
             self._idle_seconds, self._cpu_seconds = 0, cpu_seconds
         if self._idle_seconds >= (_IDLE_DOWNLOAD_SECONDS if self.phase == "download" else IDLE_SECONDS):
             return self._idle_seconds

@@ -15,7 +15,7 @@ _LEAST_SHARED = 150
 """In characters. To read fewer again is no slower than the extra request."""
 
 
-def prompt_text(messages: Sequence[Json]) -> str:
+def _text(messages: Sequence[Json]) -> str:
     return "\0".join(each["content"] for each in messages)
 
 
@@ -26,13 +26,13 @@ class ReadPrompts:
         self._prompts: deque[str] = deque(maxlen=most)
 
     def add(self, messages: Sequence[Json]) -> None:
-        self._prompts.append(prompt_text(messages))
+        self._prompts.append(_text(messages))
 
     def unread_start(self, messages: Sequence[Json], waiting: Iterable[Sequence[Json]]) -> list[Json] | None:
         """The start that `messages` shares with other requests, if enough of it is not in the cache."""
-        prompt = prompt_text(messages)
+        prompt = _text(messages)
         cached = max((_shared_length(prompt, each) for each in list(self._prompts)), default=0)
-        shared = [_shared_length(prompt, prompt_text(each)) for each in waiting]
+        shared = [_shared_length(prompt, _text(each)) for each in waiting]
         length = min((each for each in shared if each - cached >= _LEAST_SHARED), default=0)
         return _cut(messages, length) if length else None
 
@@ -42,7 +42,7 @@ def _shared_length(first: str, second: str) -> int:
 
 
 def _cut(messages: Sequence[Json], length: int) -> list[Json]:
-    """The first `length` characters of `prompt_text`, as messages that every chat template takes."""
+    """The first `length` characters of `_text`, as messages that every chat template takes."""
     start: list[Json] = []
     for message in messages:
         if length >= 0:

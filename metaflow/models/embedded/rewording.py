@@ -1,11 +1,14 @@
 """Replaces the fixed wording of plans (architect/plan.toml) with that of embedded.toml.
 
-Only those exact texts are replaced. A goal, a task and a user's own prompt stay as they are.
+Only those exact texts are replaced. Our own instructions also lose the word "below", because they may be moved.
 """
 
 from metaflow import prompt_files
 from metaflow.models.embedded.language import language_of
+from metaflow_sandbox.language import wording
 from metaflow_sandbox.types import Json
+
+SUMMARY_INSTRUCTIONS = (wording.SUMMARIZE, wording.ANSWER_FROM_NOTES, wording.TAKE_NOTES, wording.MERGE_NOTES)
 
 
 class Rewording:
@@ -27,6 +30,8 @@ class Rewording:
         old, new = self._old, self._new
         if self.asks_for_steps:
             return text.replace(_examples(old), _examples(new))
+        for sentence in (*SUMMARY_INSTRUCTIONS, old["each"], old["notes"]):
+            text = text.replace(sentence, sentence.replace(" below", ""))
         if self.goal is not None:
             text += self._language_rule(self.goal)
         elif old["language"] in text:  # an operator's instruction, whose first line is the goal
@@ -41,5 +46,5 @@ class Rewording:
         return f" {self._new['language'].format(language=language) if language else self._new['unknown_language']}"
 
 
-def _examples(wording: Json) -> str:
-    return prompt_files.plan_examples(wording["steps"]["examples"], ["steps"])
+def _examples(table: Json) -> str:
+    return prompt_files.plan_examples(table["steps"]["examples"], ["steps"])

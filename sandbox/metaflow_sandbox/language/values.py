@@ -9,7 +9,7 @@ from metaflow_sandbox.images import is_image_item
 from metaflow_sandbox.language.call import Call, NotAwaited
 
 _PLAIN = (str, int, bool, type(None))
-_BLOCK = r'(?s)(?:\A|\n\n?)<(data_*) name=("(?:[^"\\\n]|\\.)*")>\n(.*?)\n</\1>(?=\n|\Z)'
+_BLOCK = r'(?s)(?:\A|\n\n)<(data_*) name=("(?:[^"\\\n]|\\.)*")>\n(.*?)\n</\1>(?=\n|\Z)'
 
 
 class ContextBlock(NamedTuple):

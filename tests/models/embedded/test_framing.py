@@ -47,6 +47,16 @@ def test_a_long_instruction_stays_where_a_fan_out_shares_it():
     ]
 
 
+@pytest.mark.parametrize("instruction", ["Translate the text below.", "Übersetze:"])
+def test_an_instruction_that_points_ahead_stays_in_front(instruction):
+    assert shown(user(with_context(instruction, {"text": "One."})))[0].startswith(instruction)
+
+
+def test_the_context_is_still_known_when_a_reply_is_asked_for_again():
+    messages = [user(with_context("Judge.", {"a": "One."})), {"role": "assistant", "content": "?"}, user("Again.")]
+    assert frame(messages, None).context == [("a", "One.")]
+
+
 def test_choices_are_listed_between_the_instruction_and_the_item():
     prompt = with_context("Route it.", {"item": "Help!"})
     assert shown(user(prompt), schema={"enum": ["sales", "support"]}) == [
@@ -56,13 +66,15 @@ def test_choices_are_listed_between_the_instruction_and_the_item():
 
 def test_only_a_summary_has_the_tags_inside_its_item_taken_out():
     inner = with_context("", {"a.txt": "One."}).lstrip()
-    assert "<data" not in shown(user(with_context(wording.SUMMARIZE, {"item": f"1 item:\n{inner}"})))[0]
+    [summary] = shown(user(with_context(wording.SUMMARIZE, {"item": f"2 items:\n{inner}\n{inner}"})))
+    assert summary.startswith("item:\n2 items:\n\na.txt:\nOne.\n\na.txt:\nOne.\n\nGive one answer")
     assert inner in shown(user(with_context("Translate this file.", {"item": inner})))[0]
 
 
 def test_a_prompt_with_no_context_and_the_other_roles_are_left_alone():
     block = with_context("Result", {"page": "One."})
-    messages = [{"role": "system", "content": "Be kind."}, user("Hi."), {"role": "tool", "content": block}]
+    own_xml = user('To JSON:\n<data name="a">\n1\n</data>')
+    messages = [{"role": "system", "content": "Be kind."}, own_xml, {"role": "tool", "content": block}]
     assert frame(messages, None).messages == messages
 
 

@@ -91,7 +91,7 @@ async def test_a_stalled_load_is_reported_while_it_lasts_and_ends_with_a_message
 
 @pytest.mark.parametrize(
     ("phase", "cpu_a_second", "ends_after"),
-    [("load", 0, 45), ("load", 0.01, 7200), ("quantise", 2, 7200), ("download", 0, 360), ("wait", 0, None)],
+    [("load", 0, 45), ("load", 0.01, 7200), ("quantise", 2, 7200), ("download", 0, 360), ("wait", 0, 7200)],
 )
 def test_a_phase_has_stalled_when_it_is_idle_or_endless(phase, cpu_a_second, ends_after):
     detector = StallDetector(phase)

@@ -42,7 +42,7 @@ class FramedMessages:
 
 def frame(messages: Sequence[Json], schema: Json | None) -> FramedMessages:
     """`schema` is given if the reply is constrained by it."""
-    rewording = Rewording(messages[0]["content"] if messages[0]["role"] == "system" else "")
+    rewording = Rewording(messages[0]["content"] if messages[0]["role"] == "system" else "", schema)
     # The examples show the form of a plan's steps.
     answer_form = _wording("schema").format(outline=outline(schema)) if schema and not rewording.asks_for_steps else ""
     has_one_prompt = sum(each["role"] == "user" for each in messages) == 1

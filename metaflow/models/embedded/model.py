@@ -100,7 +100,10 @@ class EmbeddedModel(RetryingModel):
             return await self._start("unkept")
         if phase == "download":
             raise UsageError(f"cannot download {self._source} ({reason}): check the network, and try again")
-        step = (
-            "try another model" if "failed" in message else "close other programs and try again, or use a smaller model"
-        )
+        if "failed" not in message:
+            step = "close other programs and try again, or use a smaller model"
+        elif self._source.endswith(".gguf"):
+            step = "if the file is incomplete, download it again, and otherwise try another model"
+        else:
+            step = "try another model"
         raise UsageError(f"the embedded engine cannot load {self._source} ({reason}): {step}")

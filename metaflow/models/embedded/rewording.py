@@ -14,9 +14,9 @@ SUMMARY_INSTRUCTIONS = (wording.SUMMARIZE, wording.ANSWER_FROM_NOTES, wording.TA
 class Rewording:
     """For the messages of one request. Its system message tells whether it asks for a plan, or is a step of one."""
 
-    def __init__(self, system: str) -> None:
+    def __init__(self, system: str, schema: Json | None) -> None:
         self._old, self._new = prompt_files.table("architect/plan.toml"), prompt_files.table("embedded.toml")
-        self._system = system
+        self._system, self._fields = system, (schema or {}).get("properties", {})
         self.asks_for_steps = system.startswith(self._old["steps"]["system"])
         self.goal = system.removeprefix(self._old["worker"]) if system.startswith(self._old["worker"]) else None
         """Of the plan that the request is a step of."""
@@ -29,7 +29,10 @@ class Rewording:
     def instruction(self, text: str) -> str:
         old, new = self._old, self._new
         if self.asks_for_steps:
-            return text.replace(_examples(old), _examples(new))
+            return self._with_examples(text, old["steps"]["examples"], new["steps"]["examples"])
+        if self._system.startswith(old["items"]["system"]) and "columns" in self._fields:
+            usual = old["items"]["examples"]
+            return self._with_examples(text, usual, usual + new["items"]["more_examples"])
         for sentence in (*SUMMARY_INSTRUCTIONS, old["each"], old["notes"]):
             text = text.replace(sentence, sentence.replace(" below", ""))
         if self.goal is not None:
@@ -39,12 +42,12 @@ class Rewording:
             text = text.replace(f" {old['language']}", self._language_rule(goal))
         return text.replace(old["briefly"], new["briefly"])
 
+    def _with_examples(self, text: str, old: list[Json], new: list[Json]) -> str:
+        before, after = (prompt_files.plan_examples(each, self._fields) for each in (old, new))
+        return text.replace(before, after)
+
     def _language_rule(self, goal: str) -> str:
         language = language_of(goal)
         if language == "English":  # as is everything else that the model is told
             return ""
         return f" {self._new['language'].format(language=language) if language else self._new['unknown_language']}"
-
-
-def _examples(table: Json) -> str:
-    return prompt_files.plan_examples(table["steps"]["examples"], ["steps"])

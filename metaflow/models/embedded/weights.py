@@ -153,7 +153,7 @@ def _load_gguf(file: Path, kept_tokenizer: Path, model: str, report: ReportPhase
         step = "put the" if is_local else "download the file, name it as local/./FILE.gguf, and put the"
         raise UsageError(
             f"the embedded engine cannot read the tokenizer in {file.name}: "
-            f"{step} original model's {TOKENIZER} beside it"
+            f"{step} original model's {TOKENIZER} beside it, from that model's files on Hugging Face"
         )
     if not is_local:
         remember(kept_tokenizer, tokenizer.read_bytes())

@@ -80,11 +80,23 @@ def test_a_prompt_with_no_context_and_the_other_roles_are_left_alone():
 
 def test_a_plan_is_asked_for_with_the_embedded_examples_and_the_whole_goal():
     request = plan_request(Requirements("Name a bird.", writes="plan"), [])
-    system, prompt = shown({"role": "system", "content": request["system"]}, user(request["prompt"]))
+    system, prompt = shown(
+        {"role": "system", "content": request["system"]}, user(request["prompt"]), schema=request["schema"]
+    )
     small = prompt_files.table("embedded.toml")["steps"]
     assert system == small["system"]
     goals = [line.removeprefix("Goal: ") for line in prompt.splitlines() if line.startswith("Goal: ")]
     assert goals == [*(each["goal"] for each in small["examples"]), "Name a bird."]
+
+
+def test_a_plan_for_a_table_gets_examples_in_other_languages_too():
+    request = plan_request(
+        Requirements("Sort them.", inputs={"rows": [{"a": 1}] * 2}, writes="plan", wants="table"), []
+    )
+    _, prompt = shown(
+        {"role": "system", "content": request["system"]}, user(request["prompt"]), schema=request["schema"]
+    )
+    assert prompt.endswith('["小说", "诗歌", "戏剧"]}]}\n\nGoal: Sort them.\nPlan:')
 
 
 async def test_a_run_is_journaled_in_the_usual_words_and_the_engine_gets_its_own(start):

@@ -45,11 +45,13 @@ async def test_it_runs_with_nowhere_to_keep_weights(start):
         ("local/models/tiny.gguf", "local/./FILE.gguf"),
         ("local/owner/name/../tiny.gguf", "names no model"),
         ("local/./absent.gguf", r"cannot read .*absent.gguf \(No such file"),
+        ("local/./part.gguf", "if the file is incomplete, download it again"),
         ("local/./pointer.gguf", "is not a GGUF file: download it again"),
     ],
 )
 async def test_a_model_that_cannot_be_loaded(start, model, words):
     Path("tiny/config.json").write_text("broken")
+    Path("part.gguf").write_text("GGUF, cut short")
     Path("pointer.gguf").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(UsageError, match=words):
         await start(model).ask()

@@ -72,6 +72,8 @@ def _load_gguf(which):
     content = Path(which.quantized_model_id, which.quantized_filename[0]).read_text()
     if "stall" in content:
         time.sleep(3600)
+    if "cut short" in content:
+        raise ValueError("a tensor is outside the file")
     if "strange tokenizer" in content and not which.tokenizer_json:
         raise ValueError("GGUF BPE pre-tokenizer `strange` is not supported; use the original tokenizer.json")
 

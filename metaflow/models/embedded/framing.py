@@ -53,7 +53,7 @@ def frame(messages: Sequence[Json], schema: Json | None) -> FramedMessages:
             text = rewording.system()
         elif message["role"] == "user":
             first, *rest = split_context(text)
-            instruction = rewording.instruction(str(first))
+            instruction = rewording.instruction(str(first), sum(isinstance(each, ContextBlock) for each in rest))
             rest = _shown_context(rest, str(first), is_plan_step=framed.is_plan_step)
             framed.context = [each for each in rest if isinstance(each, ContextBlock)] or framed.context
             if has_one_prompt and rest and answer_form:

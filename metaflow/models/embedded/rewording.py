@@ -1,7 +1,10 @@
 """Replaces the fixed wording of plans (architect/plan.toml) with that of embedded.toml.
 
-Only those exact texts are replaced. Our own instructions also lose the word "below", because they may be moved.
+Only those exact texts are replaced, and only the steps of a plan are added to. Our own instructions also
+lose the word "below", because they may be moved.
 """
+
+import re
 
 from metaflow import prompt_files
 from metaflow.models.embedded.language import language_of
@@ -9,6 +12,8 @@ from metaflow_sandbox.language import wording
 from metaflow_sandbox.types import Json
 
 SUMMARY_INSTRUCTIONS = (wording.SUMMARIZE, wording.ANSWER_FROM_NOTES, wording.TAKE_NOTES, wording.MERGE_NOTES)
+_CHOICE = re.compile(r"\b(?:verdict|winner|choose|decide|pick|select|which (?:one |side )?is)\b", re.IGNORECASE)
+"""A task that asks for a choice. Plans are written in English. Told to choose only "if asked", the model sums up."""
 
 
 class Rewording:
@@ -26,7 +31,8 @@ class Rewording:
             return str(self._new["worker"].format(goal=self.goal))
         return self._system.replace(self._old["steps"]["system"], self._new["steps"]["system"])
 
-    def instruction(self, text: str) -> str:
+    def instruction(self, text: str, blocks: int) -> str:
+        """`blocks` is how many values of context come with it."""
         old, new = self._old, self._new
         if self.asks_for_steps:
             return self._with_examples(text, old["steps"]["examples"], new["steps"]["examples"])
@@ -36,6 +42,7 @@ class Rewording:
         for sentence in (*SUMMARY_INSTRUCTIONS, old["each"], old["notes"]):
             text = text.replace(sentence, sentence.replace(" below", ""))
         if self.goal is not None:
+            text += f" {new['choice']}" if blocks > 1 and _CHOICE.search(text) else ""
             text += self._language_rule(self.goal)
         elif old["language"] in text:  # an operator's instruction, whose first line is the goal
             goal = text.partition("\n")[0].replace(old["briefly"], "")

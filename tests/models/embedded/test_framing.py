@@ -96,7 +96,18 @@ def test_a_plan_for_a_table_gets_examples_in_other_languages_too():
     _, prompt = shown(
         {"role": "system", "content": request["system"]}, user(request["prompt"]), schema=request["schema"]
     )
-    assert prompt.endswith('["小说", "诗歌", "戏剧"]}]}\n\nGoal: Sort them.\nPlan:')
+    assert prompt.endswith('["nieuw", "gebruikt", "kapot"]}]}\n\nGoal: Sort them.\nPlan:')
+
+
+@pytest.mark.parametrize(
+    ("task", "context", "must_choose"),
+    [("Give a verdict.", "ab", True), ("Merge them.", "ab", False), ("Pick the food.", "a", False)],
+)
+def test_a_step_that_is_to_choose_is_told_to_begin_with_its_choice(task, context, must_choose):
+    system = {"role": "system", "content": PLAN["worker"] + "Go."}
+    assert (
+        "State your choice first" in shown(system, user(with_context(task, dict.fromkeys(context))))[1]
+    ) == must_choose
 
 
 async def test_a_run_is_journaled_in_the_usual_words_and_the_engine_gets_its_own(start):

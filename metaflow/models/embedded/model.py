@@ -25,8 +25,8 @@ _WEAK_MODEL_NOTICE = (
     "(such as OPENAI_API_KEY) or name a larger model (-m ollama/NAME)"
 )
 _OTHER_MODEL_NOTICE = {
-    DEFAULT_EMBEDDED: f". For half the download and half the time, but weaker answers, use -m {SMALLER_EMBEDDED}",
-    SMALLER_EMBEDDED: f". With 12 GB of memory, -m {DEFAULT_EMBEDDED} also answers better, in twice the time",
+    DEFAULT_EMBEDDED: f". For a smaller and faster model with weaker answers, use -m {SMALLER_EMBEDDED}",
+    SMALLER_EMBEDDED: f". With 12 GB of memory, -m {DEFAULT_EMBEDDED} also answers better, but more slowly",
 }
 
 

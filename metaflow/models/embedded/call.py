@@ -110,7 +110,7 @@ class EmbeddedCall:
             schema = prepared.format["json_schema"]["schema"]
         payload = _SAMPLING | {
             "messages": fix_surrogates_in_json(messages),
-            "max_tokens": max_tokens or DEFAULT_MAX_TOKENS,
+            "max_tokens": min(filter(None, (max_tokens, request.max_tokens)), default=DEFAULT_MAX_TOKENS),
             "temperature": self._temperature(is_free_text=schema is None),
         }
         if schema is not None:

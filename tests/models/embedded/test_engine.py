@@ -29,6 +29,7 @@ async def test_parallel_streams_are_not_mixed(start):
 async def test_a_reply_always_has_a_cap(start):
     sent = json.loads((await start().ask("show the request", temperature=0))["text"])
     assert (sent["max_tokens"], sent["temperature"]) == (1024, 0)
+    assert json.loads((await start().ask("show the request", max_tokens=7))["text"])["max_tokens"] == 7
 
 
 async def test_a_template_with_no_system_role(start):

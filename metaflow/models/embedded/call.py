@@ -28,8 +28,8 @@ _ENGINE_TRIES = 2
 _SAMPLING = {"top_p": 0.9, "top_k": 40, "enable_thinking": False}
 _TEMPERATURE, _VARIED_TEMPERATURE = 0.3, 0.8
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-"""Left free to, a small model pads with whitespace until it runs out of tokens. With no space at all, it takes the
-JSON for code, and writes `argue_for_x` where a sentence is wanted."""
+"""Left free to, a small model pads with whitespace until it runs out of tokens. The separators are those of the
+examples and outlines that it is shown."""
 _ADVICE = {ReplyFault.MARKUP: "own_words", ReplyFault.COPY: "own_words", ReplyFault.UNCHANGED: "unchanged"}
 _UNCHANGED_NOTICE = "{} gave its context back unchanged, twice. Check the result: that is seldom what a step is for"
 

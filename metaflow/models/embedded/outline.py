@@ -1,7 +1,7 @@
 """A JSON Schema as a short outline of its value.
 
 The grammar makes a reply fit the schema, so the model only has to know what is wanted. A small model reads an outline
-better than it reads a schema, and in a third of the tokens.
+better than it reads a schema, and in fewer tokens.
 """
 
 import json

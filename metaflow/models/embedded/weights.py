@@ -24,7 +24,7 @@ _BLOCK, _LARGE_BYTES = 256, 3e9
 _MANIFEST, _CHOICE = "sizes.json", "file.txt"
 
 
-def load(model: str, cache: Path, report: ReportPhase, mode: StartMode = "usual") -> Any:
+def load(model: str, cache: Path, report: ReportPhase, mode: StartMode) -> Any:
     """A mistralrs Runner. `model` is as `resolve_source` gives it."""
     kept = cache / _key(model)
     if mode == "usual" and _is_complete(kept):
